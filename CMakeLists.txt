@@ -1,0 +1,81 @@
+# Builds the one C module, fanout/core.so, and installs it with the Lua sources.
+cmake_minimum_required(VERSION 3.16)
+project(fanout LANGUAGES C)
+
+set(LUA_INCDIR "" CACHE PATH "Folder that holds lua.h")
+set(LIBDIR "" CACHE PATH "Where C modules are installed")
+set(LUADIR "" CACHE PATH "Where Lua modules are installed")
+option(FANOUT_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  message(FATAL_ERROR "fanout runs on Linux only.")
+endif()
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo)
+endif()
+
+function(fanout_missing what debian fedora)
+  message(FATAL_ERROR "fanout needs ${what}. Install it and try again:\n"
+                      "  Debian, Ubuntu: apt-get install ${debian}\n"
+                      "  Fedora, RHEL:   dnf install ${fedora}\n")
+endfunction()
+
+if(NOT EXISTS "${LUA_INCDIR}/lua.h")
+  fanout_missing("Lua's headers, in the folder given as -DLUA_INCDIR" liblua5.4-dev lua-devel)
+endif()
+
+find_package(PkgConfig QUIET)
+if(NOT PKG_CONFIG_FOUND)
+  fanout_missing(pkg-config pkg-config pkgconf-pkg-config)
+endif()
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/*.c)
+add_library(core MODULE ${sources})
+
+function(fanout_link library oldest debian fedora)
+  pkg_check_modules(${library} QUIET IMPORTED_TARGET "${library}>=${oldest}")
+  if(NOT ${library}_FOUND)
+    fanout_missing("${library} ${oldest} or later, with its headers" ${debian} ${fedora})
+  endif()
+  target_link_libraries(core PRIVATE PkgConfig::${library})
+endfunction()
+
+fanout_link(libuv 1.44 libuv1-dev libuv-devel)
+fanout_link(libcurl 7.88 libcurl4-openssl-dev libcurl-devel)
+fanout_link(nettle 3.4 nettle-dev nettle-devel)
+
+# Lua's own symbols come from the host program: a second copy of liblua would corrupt the state.
+find_package(Threads REQUIRED)
+target_link_libraries(core PRIVATE Threads::Threads ${CMAKE_DL_LIBS} m)
+
+target_include_directories(core PRIVATE csrc)
+target_include_directories(core SYSTEM BEFORE PRIVATE "${LUA_INCDIR}")
+target_compile_definitions(core PRIVATE _GNU_SOURCE)
+set_target_properties(
+  core
+  PROPERTIES PREFIX ""
+             LIBRARY_OUTPUT_DIRECTORY fanout
+             C_STANDARD 11
+             C_STANDARD_REQUIRED ON
+             C_EXTENSIONS OFF
+             C_VISIBILITY_PRESET hidden
+             INSTALL_RPATH_USE_LINK_PATH ON)
+
+# LuaJIT raises errors by unwinding through C frames, which needs their unwind tables.
+target_compile_options(core PRIVATE -fno-plt -fasynchronous-unwind-tables)
+target_compile_options(core PRIVATE -Wall -Wextra -Wshadow -Wstrict-prototypes -Wvla
+                                    $<$<BOOL:${FANOUT_WERROR}>:-Werror>)
+
+# An abandoned name look-up may still be running in libcurl when Lua unloads the module.
+target_link_options(core PRIVATE LINKER:-z,nodelete LINKER:--exclude-libs,ALL)
+
+if(NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
+  include(CheckIPOSupported)
+  check_ipo_supported(RESULT has_lto)
+  set_target_properties(core PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${has_lto})
+endif()
+
+if(LIBDIR AND LUADIR)
+  install(TARGETS core LIBRARY DESTINATION "${LIBDIR}/fanout")
+  install(DIRECTORY lua/ DESTINATION "${LUADIR}" FILES_MATCHING PATTERN "*.lua")
+endif()

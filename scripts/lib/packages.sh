@@ -1,0 +1,5 @@
+# Installs what a command needs from the system's packages.
+
+need() {
+  :
+}
