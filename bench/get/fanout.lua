@@ -1,0 +1,21 @@
+-- Keep-alive GETs on fanout. The only option ever given is the test certificate, for TLS.
+
+local fanout = require("fanout")
+local http = require("fanout.http")
+local work = require("bench.get.work")
+
+local jobs = {}
+
+function jobs.get(base, in_flight, warm_up, count, version, ca_file)
+  local options = base:find("^https") and { tls = { ca_file = ca_file } } or nil
+  local function fetch(url)
+    local res, err = http.get(url, options)
+    work.check(url, res, err)
+    assert(res.version == version, "wrong HTTP version")
+  end
+  return work.time(base, warm_up, count, function(urls)
+    return assert(fanout.each(urls, fetch, { limit = in_flight }))
+  end)
+end
+
+return jobs

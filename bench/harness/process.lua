@@ -1,0 +1,135 @@
+-- Child processes: their core, their time limit, their environment and their scratch directory.
+-- The kernel kills each one when the runner ends, however it ends.
+
+local uv = require("luv")
+
+local process = { verbose = false }
+
+local TIME_LIMIT = 60
+
+local status = assert(io.open("/proc/self/status")):read("a")
+local allowed = status:match("Cpus_allowed_list:%s*(%S+)")
+process.server_cpu = allowed:match("^%d+")
+process.client_cpu = allowed:match("%d+$")
+
+for name in pairs(uv.os_environ()) do
+  if name:lower():match("_proxy$") then
+    uv.os_unsetenv(name)
+  end
+end
+
+---@class bench.Child
+---@field output string[] standard output so far
+---@field errors string[] standard error so far
+---@field ended string? how it ended, once it has
+---@field private handle userdata
+---@field private open integer the process and its pipes that have yet to end
+local Child = {}
+Child.__index = Child
+
+---Waits for the end, and kills the child at the time limit.
+---@param seconds number?
+---@return string? output
+---@return string? failure
+function Child:wait(seconds)
+  seconds = seconds or TIME_LIMIT
+  local timer = uv.new_timer()
+  uv.update_time()
+  timer:start(seconds * 1000, 0, function()
+    if not self.ended then
+      self.ended = ("killed after %d s"):format(seconds)
+      self.handle:kill("sigkill")
+    end
+  end)
+  while self.open > 0 do
+    uv.run("once")
+  end
+  timer:close()
+  uv.run("nowait")
+  if self.ended ~= "exit code 0" then
+    return nil, self.ended .. ": " .. table.concat(self.errors)
+  end
+  return table.concat(self.output)
+end
+
+function Child:__close()
+  if not self.ended then
+    self.handle:kill("sigkill")
+  end
+  self:wait()
+end
+
+---@param command (string|number)[]
+---@param cpu string? the core to pin it to
+---@return bench.Child
+function process.start(command, cpu)
+  local line = { "--pdeathsig", "KILL", "taskset", "-c", cpu or allowed }
+  for _, word in ipairs(command) do
+    table.insert(line, tostring(word))
+  end
+  if process.verbose then
+    io.stderr:write("+ ", table.concat(line, " ", 3), "\n")
+  end
+
+  local child = setmetatable({ output = {}, errors = {}, open = 3 }, Child)
+  local function finish(handle)
+    handle:close()
+    child.open = child.open - 1
+  end
+  local pipes = { output = uv.new_pipe(), errors = uv.new_pipe() }
+  local options = { args = line, stdio = { nil, pipes.output, pipes.errors } }
+  child.handle = assert(uv.spawn("setpriv", options, function(code, signal)
+    child.ended = child.ended or (signal ~= 0 and "signal " .. signal or "exit code " .. code)
+    finish(child.handle)
+  end))
+  for name, pipe in pairs(pipes) do
+    pipe:read_start(function(_, chunk)
+      if chunk then
+        table.insert(child[name], chunk)
+      else
+        finish(pipe)
+      end
+    end)
+  end
+  return child
+end
+
+---Runs a command to its end and returns what it printed; raises if it fails.
+---@param command (string|number)[]
+---@param cpu string?
+---@param seconds number?
+---@return string
+function process.run(command, cpu, seconds)
+  local output, failure = process.start(command, cpu):wait(seconds)
+  return output or error(failure, 0)
+end
+
+---@param script string for the shell
+---@return boolean
+function process.succeeds(script)
+  return process.start({ "sh", "-c", script }):wait() ~= nil
+end
+
+---Makes `process.scratch`, which lasts until the result is closed.
+---@return table
+function process.workspace()
+  process.scratch = assert(uv.fs_mkdtemp(uv.os_tmpdir() .. "/fanout-bench-XXXXXX"))
+  uv.os_setenv("BENCH_SCRATCH", process.scratch)
+  return setmetatable({}, {
+    __close = function()
+      process.run({ "rm", "-rf", process.scratch })
+    end,
+  })
+end
+
+---@param name string
+---@param text string
+---@return string path
+function process.write(name, text)
+  local path = process.scratch .. "/" .. name
+  local file <close> = assert(io.open(path, "wb"))
+  assert(file:write(text))
+  return path
+end
+
+return process
