@@ -2,6 +2,7 @@
 set -euo pipefail
 
 root=$(readlink -f "$(dirname "${BASH_SOURCE[0]}")/../..")
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/fanout
 
 # nginx and ldconfig live in sbin, which Debian leaves out of an ordinary user's PATH.
 PATH=$PATH:/usr/sbin:/sbin

@@ -1,6 +1,7 @@
 # A variant is one interpreter with one way of compiling for it, built in build/VARIANT.
 
 default_variants=(lua54 luajit)
+build_packages=(build-essential cmake pkg-config libuv1-dev libcurl4-openssl-dev nettle-dev)
 
 is_variant() {
   [[ $1 =~ ^(lua54|luajit)$ ]]
