@@ -29,6 +29,7 @@ is_present() {
     lua-cjson | lua-cqueues | lua-luv | lua-socket) has_module lua5.4 "${1#lua-}" ;;
     lua-redis) has_module_file redis.lua ;;
     lua-resty-core) has_module_file resty/core.lua ;;
+    lua-nginx-string) has_module_file '*/sha256.lua' ;;
     lua-nginx-redis) has_module_file '*/redis.lua' ;;
     libnginx-mod-http-lua) compgen -G '/usr/lib*/nginx/modules/ngx_http_lua_module.so' ;;
     libnginx-mod-stream) compgen -G '/usr/lib*/nginx/modules/ngx_stream_module.so' ;;

@@ -49,7 +49,7 @@ need_for_specs() {
   need_for "$@" -- lua5.4 luajit lua-busted lua-cjson lua-luv lua-socket lua-redis \
     nginx libnginx-mod-http-lua libnginx-mod-stream lua-resty-core lua-nginx-redis redis-server \
     python3-httpbin tinyproxy-bin ca-certificates openssl curl brotli zstd wrk procps \
-    luarocks liblua5.1-0-dev git zip unzip
+    luarocks lua5.1 liblua5.1-0-dev git zip unzip
 }
 
 # The functions below add to use_variant's `headers` and `options`.
@@ -131,10 +131,13 @@ use_variant() {
   esac
   export LUA_PATH="$path;;" LUA_CPATH="$cpath;;"
 
+  # Warnings fail only when asked to, as in CI: a newer compiler must not stop a newcomer.
+  options+=(-DLUA_INCDIR="$headers" -DFANOUT_WERROR="${FANOUT_WERROR:-OFF}"
+    -DCMAKE_EXPORT_COMPILE_COMMANDS=ON)
   (
     flock 9
-    quietly cmake -S "$root" -B "$FANOUT_BUILD" -DLUA_INCDIR="$headers" -DFANOUT_WERROR="${FANOUT_WERROR:-ON}" \
-      -DCMAKE_EXPORT_COMPILE_COMMANDS=ON "${options[@]}" &&
-      quietly cmake --build "$FANOUT_BUILD" --parallel "$(nproc)"
+    [[ -f $FANOUT_BUILD/fanout/core.so ]] || say "Building $1 ..."
+    quietly cmake -S "$root" -B "$FANOUT_BUILD" "${options[@]}" &&
+      cmake --build "$FANOUT_BUILD" --parallel "$(nproc)" >/dev/null
   ) 9>"$FANOUT_BUILD/lock" || die "could not build $1"
 }
