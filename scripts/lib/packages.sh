@@ -72,6 +72,12 @@ need() {
   quietly "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-remove \
     --no-install-recommends -o DPkg::Lock::Timeout=120 "${names[@]}" ||
     die "could not install: ${names[*]}"
+  for package in "${missing[@]}"; do
+    if [[ $package =~ ^(nginx|redis-server)$ && -d /run/systemd/system ]]; then
+      say "Its package started $package as a service, which nothing here uses." \
+        "To turn it off: systemctl disable --now $package"
+    fi
+  done
 }
 
 # Prints the folder that holds the given conda-forge packages, installing them at first use.
