@@ -3,7 +3,7 @@
 -- on luv, so that what it reports does not rest on fanout.
 local uv = require("luv")
 
-local PATIENCE_MS = 20000
+local PATIENCE_MS = 10000
 
 local function finish(code, report)
   print(report)
