@@ -15,12 +15,7 @@
 #include <unistd.h>
 
 /* libcurl scans a multi handle's connections for each request, so each handle gets only a few. */
-#ifndef HTTP1_SHARD_SIZE
-#define HTTP1_SHARD_SIZE 16
-#endif
-#ifndef HTTP2_SHARD_SIZE
-#define HTTP2_SHARD_SIZE 64
-#endif
+enum { HTTP1_SHARD_SIZE = 16, HTTP2_SHARD_SIZE = 32 };
 
 enum { MAX_SOCKETS = 16384, MAX_EVENTS = 1024, MAX_URL = 128, BODY_PADDING = 100, TICK_MS = 100 };
 

@@ -10,6 +10,7 @@ local CONFIG = [[
 daemon off;
 master_process off;
 pid nginx-%d.pid;
+env BENCH_SCRATCH;
 error_log stderr warn;
 events { worker_connections 12000; }
 http {
@@ -63,13 +64,9 @@ function nginx.start(options)
   local pid_file = ("%s/nginx-%d.pid"):format(process.scratch, port)
   os.remove(pid_file)
   local child = process.start(command, options.cpu)
-  while not uv.fs_stat(pid_file) do
-    if child.ended then
-      error("nginx did not start: " .. select(2, child:wait()), 0)
-    end
-    uv.sleep(5)
-    uv.run("nowait")
-  end
+  child:await(function()
+    return uv.fs_stat(pid_file)
+  end)
   return setmetatable({ url = "http://127.0.0.1:" .. port, child = child }, Server)
 end
 

@@ -52,6 +52,18 @@ function Child:wait(seconds)
   return table.concat(self.output)
 end
 
+---Waits until a server is ready; raises if it ends first.
+---@param ready fun(): any
+function Child:await(ready)
+  while not ready() do
+    if self.ended then
+      error("a server did not start: " .. tostring(select(2, self:wait())), 0)
+    end
+    uv.sleep(2)
+    uv.run("nowait")
+  end
+end
+
 function Child:__close()
   if not self.ended then
     self.handle:kill("sigkill")

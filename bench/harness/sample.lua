@@ -26,7 +26,7 @@ return function(job, contestants, rounds)
   local order, figures = {}, {}
   for _, contestant in ipairs(contestants) do
     if not contestant.absent and not figures[contestant] then
-      figures[contestant] = {}
+      figures[contestant], contestant.median = {}, nil
       table.insert(order, contestant)
     end
   end

@@ -28,39 +28,43 @@ local function load(url, count, length)
   assert(output:find("complete\n"), "wrk did not get all its responses")
 end
 
----@param settings bench.Settings
-return function(settings)
+-- Each run has a new upstream port, so it does not inherit the last one's TIME_WAIT sockets.
+---@param library string
+---@param job { name: string, answers: integer }
+---@param count integer
+---@return number
+local function run(library, job, count)
   local upstream <close> = origin.start()
   local urls = work.urls(upstream.url, 3)
-  local count = math.floor(COUNT * settings.scale)
+  local code = "require(%q).%s({ %q, %q, %q })"
+  local gateway <close> =
+    hosts.serve(code:format("bench.handler." .. library, job.name, table.unpack(urls)))
+  local length = job.answers * (#urls[1] + work.BODY_PADDING)
+  gateway:get("/")
+  load(gateway.url, WARM_UP, length)
+  local before = gateway:get("/cpu")
+  local requests = origin.count(upstream, function()
+    load(gateway.url, count, length)
+  end)
+  local seconds = gateway:get("/cpu") - before
+  assert(requests >= job.answers * count, "the upstream counted " .. requests .. " requests")
+  return seconds * 1e6 / count
+end
 
-  local function run(library, job)
-    local code = "require(%q).%s({ %q, %q, %q })"
-    local gateway <close> =
-      hosts.serve(code:format("bench.handler." .. library, job.name, table.unpack(urls)))
-    local length = job.answers * (#urls[1] + work.BODY_PADDING)
-    gateway:get("/")
-    load(gateway.url, WARM_UP, length)
-    local before = gateway:get("/cpu")
-    local requests = origin.count(upstream, function()
-      load(gateway.url, count, length)
-    end)
-    local seconds = gateway:get("/cpu") - before
-    assert(requests >= job.answers * count, "the upstream counted " .. requests .. " requests")
-    return seconds * 1e6 / count
-  end
-
+---@param settings bench.Settings
+return function(settings)
   for _, job in ipairs(JOBS) do
     local function contestant(name, library, absent)
       return {
         name = name,
         absent = absent,
         run = function()
-          return run(library, job)
+          return run(library, job, math.floor(COUNT * settings.scale))
         end,
       }
     end
+    local ours = contestant("nginx", "fanout")
     local peer = contestant("lua-resty-http + threads", "resty", hosts.resty_http_absent)
-    compare(settings, job.title, { { ours = contestant("nginx", "fanout"), peer = peer, at_least = 1.2 } })
+    compare(settings, job.title, { { ours = ours, peer = peer, at_least = 1.2 } })
   end
 end

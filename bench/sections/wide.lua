@@ -1,0 +1,179 @@
+-- Every public call on every host, at two sizes: cost per operation must not grow with the size.
+
+local hosts = require("bench.harness.hosts")
+local nginx = require("bench.harness.nginx")
+local origin = require("bench.harness.origin")
+local process = require("bench.harness.process")
+local report = require("bench.harness.report")
+local sample = require("bench.harness.sample")
+
+local GROUPS = { "tasks", "combinators", "signals", "policies", "http", "io" }
+
+-- Leaving the processor's caches costs up to about this much; a quadratic step costs up to 10x.
+local MOST_GROWTH = 2
+local STREAM_ITEMS, STREAM_MEGABYTES = 10000000, 16
+
+local LEFT, CELL = "%-12s %-35s %7s", " | %7s %7s %-12s"
+local HEADING = ("CPU microseconds per operation at 1x and 10x the size; past %gx it GROWS\n"):format(
+  MOST_GROWTH
+) .. LEFT:format("group", "case", "1x size")
+for _, host in ipairs(hosts.all) do
+  HEADING = HEADING .. CELL:format("1x", "10x", host.name)
+end
+
+local LOCATIONS = [[
+large_client_header_buffers 4 64k;
+client_max_body_size 0;
+location /file/ { root .; }
+location /gzip/ { alias file/; gzip on; gzip_types *; }
+location = /close { keepalive_timeout 0; return 200 closed; }
+location = /redirect { return 302 /item/1; }
+location = /broken { return 500; }
+location = /json { return 200 '{"id":1,"tags":["a","b"]}'; }
+location = /stall { limit_rate 1; return 200 stalled; }
+location = /length { return 200 $content_length; }
+location = /echo { return 200 $args; }
+# Unlike "return", a proxy reads the whole body before it answers.
+location = /upload {
+  proxy_pass http://127.0.0.1:$server_port/echo?$content_length;
+  proxy_pass_request_body off;
+  proxy_set_header Content-Length "";
+}
+]]
+
+---@param port integer
+---@return string
+local function directives(port)
+  local lines = { LOCATIONS }
+  for index = 1, 1000 do
+    table.insert(lines, ("listen 127.1.%d.%d:%d;"):format(index // 250, index % 250 + 1, port))
+  end
+  for _, count in ipairs({ 30, 300 }) do
+    table.insert(lines, ("location = /headers/%d { return 200 headers;"):format(count))
+    for index = 1, count do
+      table.insert(lines, ('add_header X-Field-%d "value %d";'):format(index, index))
+    end
+    table.insert(lines, "}")
+  end
+  return table.concat(lines, "\n")
+end
+
+local function write_files()
+  process.run({ "mkdir", "-p", process.scratch .. "/file" })
+  for _, kibibytes in ipairs({ 1000, 10000 }) do
+    process.write("file/" .. kibibytes, ("sixteen bytes.\r\n"):rep(64 * kibibytes))
+  end
+end
+
+---@return bench.Child
+---@return integer port
+local function start_redis()
+  local port = nginx.free_port()
+  -- stylua: ignore
+  local redis = process.start({
+    "prlimit", "--nofile=16384", "redis-server", "--bind", "127.0.0.1", "--port", port,
+    "--save", "", "--tcp-backlog", 4096, "--dir", process.scratch,
+  }, process.server_cpu)
+  redis:await(function()
+    return table.concat(redis.output):find("Ready to accept")
+  end)
+  return redis, port
+end
+
+---@param settings bench.Settings
+---@param label string
+---@param size integer
+---@param run fun(size: integer): string
+---@return string cell
+---@return string verdict
+local function measure_growth(settings, label, size, run)
+  local sizes = {}
+  for index, factor in ipairs({ 1, 10 }) do
+    sizes[index] = {
+      name = factor .. "x",
+      run = function()
+        return run(size * factor)
+      end,
+    }
+  end
+  local function growth()
+    return sizes[1].median and sizes[2].median and sizes[2].median / sizes[1].median
+  end
+  sample(label, sizes, settings.rounds or 1)
+  -- One run tells flat from quadratic; only a case near the line needs a median.
+  if not settings.rounds and growth() and math.abs(growth() - MOST_GROWTH) < 1 / 2 then
+    sample(label, sizes, 3)
+  end
+
+  local verdict, note = "failed", "failed"
+  if growth() then
+    verdict = growth() <= MOST_GROWTH and "met" or "missed"
+    note = ("%.1fx%s"):format(growth(), verdict == "missed" and " GROWS" or "")
+  end
+  return CELL:format(report.figure(sizes[1].median), report.figure(sizes[2].median), note), verdict
+end
+
+---@param settings bench.Settings
+---@param group string
+---@param servers (string|integer)[]
+local function run_group(settings, group, servers)
+  local index = 0
+  local cases = hosts.lua54.run("wide.init", "list", group)
+  for size, kind, where, name in cases:gmatch("(%d+) (%a+) (%a+) ([^\n]+)") do
+    index = index + 1
+    size = math.floor(size * (kind == "count" and settings.scale or 1))
+    local row, worst = LEFT:format(group, name, size), nil
+    for _, host in ipairs(hosts.all) do
+      local cell, verdict = CELL:format("", "", ""), nil
+      local offered = where == "all" or host ~= hosts.nginx
+      if offered and report.wanted(settings, group, name, host.name) then
+        cell, verdict = measure_growth(settings, name .. ", " .. host.name, size, function(actual)
+          return host.run("wide.init", "case", group, index, actual, table.unpack(servers))
+        end)
+        worst = (worst == "failed" or verdict == "met") and worst or verdict
+      end
+      row = row .. cell
+    end
+    if worst then
+      report.row(HEADING, row, worst)
+    end
+  end
+end
+
+---@param settings bench.Settings
+local function run_stream(settings)
+  local count = math.floor(STREAM_ITEMS * settings.scale)
+  local heading = ("each over %d items from an iterator: peak resident memory"):format(count)
+  for _, host in ipairs(hosts.all) do
+    if report.wanted(settings, heading, host.name) then
+      local peak = {
+        name = host.name,
+        run = function()
+          return host.run("wide.init", "stream", count)
+        end,
+      }
+      sample(heading, { peak }, 1)
+      local verdict = not peak.median and "failed"
+        or peak.median < STREAM_MEGABYTES and "met"
+        or "missed"
+      local name = host == hosts.nginx and "nginx, above the idle worker" or host.name
+      local row = "%-30s %7s MB   < %d MB   %s"
+      report.row(heading, row:format(name, report.figure(peak.median), STREAM_MEGABYTES, verdict), verdict)
+    end
+  end
+end
+
+---@param settings bench.Settings
+return function(settings)
+  write_files()
+  local server <close> = origin.start(directives)
+  local _ <close>, redis_port = start_redis()
+  local servers = { server.url, server.https, server.http2, server.ca_file, redis_port }
+  for _, group in ipairs(GROUPS) do
+    local ok, failure = pcall(run_group, settings, group, servers)
+    if not ok then
+      report.failure(group, failure)
+    end
+  end
+  run_stream(settings)
+end
