@@ -54,7 +54,7 @@ function measure.job(module, name, ...)
     arguments[index] = tonumber(argument) or argument
   end
   local job = require("bench." .. module)[name] or error("no job named " .. name)
-  local figure = job((table.unpack or unpack)(arguments)) -- luacheck: ignore 113 143
+  local figure = job((table.unpack or unpack)(arguments))
   local fanout = package.loaded.fanout
   for kind, live in pairs(fanout and fanout.stats() or {}) do
     measure.expect(kind .. " left over", live, 0)

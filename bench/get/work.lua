@@ -15,6 +15,12 @@ function work.urls(base, count)
   end)
 end
 
+---@param index integer
+---@return string address one of many on the loopback interface
+function work.host(index)
+  return ("127.1.%d.%d"):format(math.floor(index / 250), index % 250 + 1)
+end
+
 ---@param url string
 ---@param res { status: integer, body: string }?
 ---@param err any

@@ -79,8 +79,7 @@ hosts.nginx = {
   run = function(...)
     local arguments = string.rep("%q", select("#", ...), ", "):format(...)
     local code = ('ngx.print(require("bench.measure").job(%s))'):format(arguments)
-    local server <close> = hosts.serve(code)
-    return server:get("/")
+    return hosts.serve(code):get("/")
   end,
 }
 

@@ -1,4 +1,4 @@
--- A single-process nginx on a free loopback port, which stops when it is closed.
+-- A single-process nginx on a free loopback port, which stops with the scope that started it.
 
 local process = require("bench.harness.process")
 local uv = require("luv")
@@ -47,10 +47,6 @@ function Server:get(path)
   local curl = process.start({ "curl", "-qfsS", self.url .. path }, process.server_cpu)
   local body, failure = curl:wait()
   return body or error(table.concat(self.child.errors) .. failure, 0)
-end
-
-function Server:__close()
-  self.child:__close()
 end
 
 ---@param options { port: integer, cpu: string, http: string, main: string? }

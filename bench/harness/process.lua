@@ -22,8 +22,8 @@ end
 ---@field output string[] standard output so far
 ---@field errors string[] standard error so far
 ---@field ended string? how it ended, once it has
----@field private handle userdata
----@field private open integer the process and its pipes that have yet to end
+---@field handle userdata
+---@field open integer the process and its pipes that have yet to end
 local Child = {}
 Child.__index = Child
 
@@ -64,11 +64,24 @@ function Child:await(ready)
   end
 end
 
-function Child:__close()
-  if not self.ended then
-    self.handle:kill("sigkill")
+---@type bench.Child[] those started in the scopes that are open, oldest first
+local children = {}
+
+---Like `pcall`, and ends every child that `fn` started.
+---@param fn function
+---@return boolean ok
+---@return any result
+function process.scope(fn, ...)
+  local outer = #children
+  local ok, result = pcall(fn, ...)
+  while #children > outer do
+    local child = table.remove(children)
+    if not child.ended then
+      child.handle:kill("sigkill")
+    end
+    child:wait()
   end
-  self:wait()
+  return ok, result
 end
 
 ---@param command (string|number)[]
@@ -103,6 +116,7 @@ function process.start(command, cpu)
       end
     end)
   end
+  table.insert(children, child)
   return child
 end
 
@@ -122,16 +136,25 @@ function process.succeeds(script)
   return process.start({ "sh", "-c", script }):wait() ~= nil
 end
 
----Makes `process.scratch`, which lasts until the result is closed.
----@return table
-function process.workspace()
+---Runs the whole program with `process.scratch` in place, which is removed after Ctrl-C too.
+---@param main fun(): boolean whether it succeeded
+function process.main(main)
   process.scratch = assert(uv.fs_mkdtemp(uv.os_tmpdir() .. "/fanout-bench-XXXXXX"))
   uv.os_setenv("BENCH_SCRATCH", process.scratch)
-  return setmetatable({}, {
-    __close = function()
-      process.run({ "rm", "-rf", process.scratch })
-    end,
-  })
+  local function exit(code)
+    os.execute('rm -rf "$BENCH_SCRATCH"')
+    os.exit(code)
+  end
+  for name, code in pairs({ sigint = 130, sigterm = 143 }) do
+    uv.new_signal():start(name, function()
+      exit(code)
+    end)
+  end
+  local ok, result = process.scope(main)
+  if not ok then
+    io.stderr:write(tostring(result), "\n")
+  end
+  exit(ok and result and 0 or 1)
 end
 
 ---@param name string
@@ -139,8 +162,9 @@ end
 ---@return string path
 function process.write(name, text)
   local path = process.scratch .. "/" .. name
-  local file <close> = assert(io.open(path, "wb"))
+  local file = assert(io.open(path, "wb"))
   assert(file:write(text))
+  assert(file:close())
   return path
 end
 

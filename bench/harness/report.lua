@@ -68,7 +68,7 @@ end
 
 ---@return boolean ok false if a run failed; a missed target is a result, not a failure
 function report.summary()
-  if not printed then
+  if not printed and #failures == 0 then
     io.stderr:write("no row matches; see ./run bench --help\n")
     return false
   end

@@ -35,7 +35,7 @@ return function(job, contestants, rounds)
     for turn = 1, #order do
       local contestant = order[(round + turn - 2) % #order + 1]
       if figures[contestant] then
-        local ok, result = pcall(run_once, contestant)
+        local ok, result = process.scope(run_once, contestant)
         if ok then
           table.insert(figures[contestant], result)
         else
@@ -48,6 +48,7 @@ return function(job, contestants, rounds)
 
   for contestant, list in pairs(figures) do
     table.sort(list)
-    contestant.median = (list[(#list + 1) // 2] + list[#list // 2 + 1]) / 2
+    local middle = (#list + 1) / 2
+    contestant.median = (list[math.floor(middle)] + list[math.ceil(middle)]) / 2
   end
 end

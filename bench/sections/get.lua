@@ -18,7 +18,8 @@ local JOBS = {
   { title = "GET over HTTP/2, 256 in flight", in_flight = 256, base = "http2", version = 2 },
 }
 
-local NODE_CHECK = [[command -v npm && node -e 'process.exit(+(parseInt(process.versions.node) < 20))']]
+local NODE_CHECK =
+  [[command -v npm && node -e 'process.exit(+(parseInt(process.versions.node) < 20))']]
 
 local built = {}
 
@@ -50,7 +51,7 @@ end
 
 ---@param settings bench.Settings
 return function(settings)
-  local server <close> = origin.start()
+  local server = origin.start()
   local node_absent = not process.succeeds(NODE_CHECK) and "needs Node 20 and npm" or nil
   local count, warm_up = math.floor(COUNT * settings.scale), math.floor(WARM_UP * settings.scale)
 

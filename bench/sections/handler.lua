@@ -34,10 +34,10 @@ end
 ---@param count integer
 ---@return number
 local function run(library, job, count)
-  local upstream <close> = origin.start()
+  local upstream = origin.start()
   local urls = work.urls(upstream.url, 3)
   local code = "require(%q).%s({ %q, %q, %q })"
-  local gateway <close> =
+  local gateway =
     hosts.serve(code:format("bench.handler." .. library, job.name, table.unpack(urls)))
   local length = job.answers * (#urls[1] + work.BODY_PADDING)
   gateway:get("/")

@@ -6,6 +6,7 @@ local origin = require("bench.harness.origin")
 local process = require("bench.harness.process")
 local report = require("bench.harness.report")
 local sample = require("bench.harness.sample")
+local work = require("bench.get.work")
 
 local GROUPS = { "tasks", "combinators", "signals", "policies", "http", "io" }
 
@@ -46,7 +47,7 @@ location = /upload {
 local function directives(port)
   local lines = { LOCATIONS }
   for index = 1, 1000 do
-    table.insert(lines, ("listen 127.1.%d.%d:%d;"):format(index // 250, index % 250 + 1, port))
+    table.insert(lines, ("listen %s:%d;"):format(work.host(index), port))
   end
   for _, count in ipairs({ 30, 300 }) do
     table.insert(lines, ("location = /headers/%d { return 200 headers;"):format(count))
@@ -65,7 +66,6 @@ local function write_files()
   end
 end
 
----@return bench.Child
 ---@return integer port
 local function start_redis()
   local port = nginx.free_port()
@@ -77,7 +77,7 @@ local function start_redis()
   redis:await(function()
     return table.concat(redis.output):find("Ready to accept")
   end)
-  return redis, port
+  return port
 end
 
 ---@param settings bench.Settings
@@ -124,9 +124,10 @@ local function run_group(settings, group, servers)
     size = math.floor(size * (kind == "count" and settings.scale or 1))
     local row, worst = LEFT:format(group, name, size), nil
     for _, host in ipairs(hosts.all) do
-      local cell, verdict = CELL:format("", "", ""), nil
+      local cell = CELL:format("", "", "")
       local offered = where == "all" or host ~= hosts.nginx
       if offered and report.wanted(settings, group, name, host.name) then
+        local verdict
         cell, verdict = measure_growth(settings, name .. ", " .. host.name, size, function(actual)
           return host.run("wide.init", "case", group, index, actual, table.unpack(servers))
         end)
@@ -158,7 +159,11 @@ local function run_stream(settings)
         or "missed"
       local name = host == hosts.nginx and "nginx, above the idle worker" or host.name
       local row = "%-30s %7s MB   < %d MB   %s"
-      report.row(heading, row:format(name, report.figure(peak.median), STREAM_MEGABYTES, verdict), verdict)
+      report.row(
+        heading,
+        row:format(name, report.figure(peak.median), STREAM_MEGABYTES, verdict),
+        verdict
+      )
     end
   end
 end
@@ -166,9 +171,8 @@ end
 ---@param settings bench.Settings
 return function(settings)
   write_files()
-  local server <close> = origin.start(directives)
-  local _ <close>, redis_port = start_redis()
-  local servers = { server.url, server.https, server.http2, server.ca_file, redis_port }
+  local server = origin.start(directives)
+  local servers = { server.url, server.https, server.http2, server.ca_file, start_redis() }
   for _, group in ipairs(GROUPS) do
     local ok, failure = pcall(run_group, settings, group, servers)
     if not ok then

@@ -5,13 +5,6 @@
 
 local measure = require("bench.measure")
 
----@class bench.Case
----@field [1] string its name
----@field [2] integer its size at 1x
----@field [3] fun(size: integer, servers: bench.Servers): integer
----@field repeats integer? runs of the body, where the size is a depth or a length, not a count
----@field standalone boolean? true if nginx does not offer the call
-
 ---@alias bench.Servers { url: string, https: string, http2: string, ca_file: string, redis: integer }
 
 local jobs = {}
@@ -21,8 +14,9 @@ local jobs = {}
 function jobs.list(group)
   local lines = {}
   for index, case in ipairs(require("bench.wide." .. group)) do
-    local kind, where = case.repeats and "shape" or "count", case.standalone and "standalone" or "all"
-    lines[index] = table.concat({ case[2], kind, where, case[1] }, " ")
+    local kind, where =
+      case.repeats and "shape" or "count", case.standalone and "standalone" or "all"
+    lines[index] = table.concat({ case.size, kind, where, case.name }, " ")
   end
   return table.concat(lines, "\n")
 end
@@ -34,7 +28,7 @@ function jobs.case(group, index, size, url, https, http2, ca_file, redis)
   local repeats = case.repeats or 1
   return measure.cpu(size * repeats, function()
     for _ = 1, repeats do
-      local done, err = fanout.run(case[3], size, servers)
+      local done, err = fanout.run(case.body, size, servers)
       measure.expect("operations", done or tostring(err), size)
     end
   end)

@@ -31,52 +31,76 @@ local function written(text)
   return path
 end
 
--- stylua: ignore
-return {
-  { "fs.read, small files", 1000, function(count)
-    local path = written("text")
-    return #assert(fanout.all(list(count, function() return path end), fs.read))
-  end },
-  { "fs.write, small files", 30, function(count)
-    return fanout.each(list(count), function(index)
-      return fs.write(kit.scratch("small" .. index), "text")
-    end)
-  end },
-  { "fs.write and read, per KiB", 1000, repeats = 3, function(kibibytes)
-    return #assert(fs.read(written(("x"):rep(kibibytes * 1024)))) / 1024
-  end },
-  { "fs.lines, per line", 50000, function(count)
-    return count_lines(written(("a line of text\r\n"):rep(count)))
-  end },
-  { "fs.lines, per KiB of one line", 100, repeats = 10, function(kibibytes)
-    return count_lines(written(("x"):rep(kibibytes * 1024))) * kibibytes
-  end },
-  { "tcp, round trips", 1000, function(count, servers)
-    local socket = connect(servers.redis)
-    socket:settimeout(10)
-    socket:setoption("tcp-nodelay", true)
-    local answered = times(count, function() return ping(socket) end)
+local cases = kit.cases()
+
+cases.count("fs.read, small files", 1000, function(count)
+  local path = written("text")
+  return #assert(fanout.all(
+    list(count, function()
+      return path
+    end),
+    fs.read
+  ))
+end)
+
+cases.count("fs.write, small files", 30, function(count)
+  return fanout.each(list(count), function(index)
+    return fs.write(kit.scratch("small" .. index), "text")
+  end)
+end)
+
+cases.shape("fs.write and read, per KiB", 1000, 3, function(kibibytes)
+  return #assert(fs.read(written(("x"):rep(kibibytes * 1024)))) / 1024
+end)
+
+cases.count("fs.lines, per line", 50000, function(count)
+  return count_lines(written(("a line of text\r\n"):rep(count)))
+end)
+
+cases.shape("fs.lines, per KiB of one line", 100, 10, function(kibibytes)
+  return count_lines(written(("x"):rep(kibibytes * 1024))) * kibibytes
+end)
+
+cases.count("tcp, round trips", 1000, function(count, servers)
+  local socket = connect(servers.redis)
+  socket:settimeout(10)
+  socket:setoption("tcp-nodelay", true)
+  local answered = times(count, function()
+    return ping(socket)
+  end)
+  socket:close()
+  return answered
+end)
+
+cases.count("tcp, pipelined lines", 10000, function(count, servers)
+  local socket = connect(servers.redis)
+  assert(socket:send(("PING\r\n"):rep(count)))
+  local answered = times(count, function()
+    return socket:receive("*l") == "+PONG"
+  end)
+  socket:close()
+  return answered
+end)
+
+cases.shape("tcp, connections at once", 200, 1, function(count, servers)
+  local sockets = assert(fanout.all(list(count), function()
+    return connect(servers.redis)
+  end))
+  return fanout.each(sockets, function(socket)
+    assert(ping(socket))
     socket:close()
-    return answered
-  end },
-  { "tcp, pipelined lines", 10000, function(count, servers)
-    local socket = connect(servers.redis)
-    assert(socket:send(("PING\r\n"):rep(count)))
-    local answered = times(count, function() return socket:receive("*l") == "+PONG" end)
-    socket:close()
-    return answered
-  end },
-  { "tcp, connections at once", 200, repeats = 1, function(count, servers)
-    local sockets = assert(fanout.all(list(count), function() return connect(servers.redis) end))
-    return fanout.each(sockets, function(socket)
-      assert(ping(socket))
-      socket:close()
-    end, { limit = count })
-  end },
-  { "cluster pool:map", 200, function(count, servers)
-    local pool = require("fanout.cluster").pool({ name = "bench", limit = 16, connect = function()
+  end, { limit = count })
+end)
+
+cases.count("cluster pool:map", 200, function(count, servers)
+  local pool = require("fanout.cluster").pool({
+    name = "bench",
+    limit = 16,
+    connect = function()
       return require("redis").connect({ socket = connect(servers.redis) })
-    end })
-    return #assert(pool:map(list(count), kit.pause))
-  end },
-}
+    end,
+  })
+  return #assert(pool:map(list(count), kit.pause))
+end)
+
+return cases

@@ -5,6 +5,27 @@ local measure = require("bench.measure")
 
 local kit = { list = measure.list }
 
+---@class bench.Case
+---@field name string
+---@field size integer at 1x
+---@field body fun(size: integer, servers: bench.Servers): integer
+---@field repeats integer? runs of the body, where the size is a depth, width or length
+---@field standalone boolean? true if nginx does not offer the call
+
+---A list of cases. `count` adds one whose size is a number of operations, and `shape` any other.
+---@return table
+function kit.cases()
+  local cases = {}
+  function cases.shape(name, size, repeats, body)
+    cases[#cases + 1] = { name = name, size = size, repeats = repeats, body = body }
+    return cases[#cases]
+  end
+  function cases.count(name, size, body)
+    return cases.shape(name, size, nil, body)
+  end
+  return cases
+end
+
 ---@param item any
 ---@return any item after letting others run
 function kit.pause(item)

@@ -17,61 +17,98 @@ local function names(count)
   end)
 end
 
--- stylua: ignore
-return {
-  { "retry, first attempt succeeds", 10000, kit.in_turn(function() return fanout.retry(pause) end) },
-  { "retry, one retry each, budget", 5000, function(count)
-    local options = { delay = 0, budget = fanout.budget({ ratio = 1, reserve = 100 }) }
-    return fanout.each(list(count), function() return fanout.retry(fail_once, options) end)
-  end },
-  { "retry, attempts of one call", 5000, function(count)
-    return fanout.retry(function(attempt)
-      return attempt == count and attempt or nil, "refused"
-    end, { attempts = count, delay = 0 })
-  end },
-  { "breaker, closed", 10000, function(count)
-    local breaker = fanout.breaker({})
-    return times(count, function() return breaker:run(pause) end)
-  end },
-  { "breaker, open", 10000, function(count)
-    local breaker = fanout.breaker({ failures = 1 })
-    return times(count, function() return not breaker:run(kit.fail) and breaker:state() == "open" end)
-  end },
-  { "mirrors:call, three mirrors", 2000, function(count)
-    local mirrors = fanout.mirrors(names(3))
-    return fanout.each(list(count), function() return mirrors:call(pause) end)
-  end },
-  { "mirrors:call and stats, per mirror", 30, repeats = 5, function(count)
-    local mirrors = fanout.mirrors(names(count))
-    assert(times(20, function() return mirrors:call(pause) end) == 20)
-    return #mirrors:stats()
-  end },
-  { "mirrors:get", 1000, function(count, servers)
-    local mirrors = fanout.mirrors({ servers.url, servers.url .. "/item" })
-    return fanout.each(list(count), function(index) return mirrors:get("/item/" .. index) end)
-  end },
-  { "mirrors:download", 50, function(count, servers)
-    local mirrors = fanout.mirrors({ servers.url })
-    return times(count, function() return mirrors:download("/item/1", kit.scratch("mirrored")) end)
-  end },
-  { "testing.run, virtual sleeps", 10000, function(count)
-    return testing.run(fanout.each, list(count), function(index) return fanout.sleep(index % 97) end)
-  end },
-  { "testing.http, as many routes", 500, function(count)
-    return testing.run(function()
-      local bases, routes = names(count), {}
-      for _, base in ipairs(bases) do
-        routes[base .. "/*"] = { body = base, delay = 1 }
-      end
-      local log = testing.http(routes)
-      assert(fanout.each(bases, function(base) return assert(http.get(base .. "/a").body == base) end))
-      return #log
-    end)
-  end },
-  { "progress", 20000, function(count)
-    return fanout.each(list(count), pause, { on_progress = fanout.progress("items") })
-  end },
-  { "trace, per task", 5000, function(count)
-    return fanout.trace(kit.scratch("trace.json"), fanout.each, list(count), pause)
-  end },
-}
+local cases = kit.cases()
+
+cases.count(
+  "retry, first attempt succeeds",
+  10000,
+  kit.in_turn(function()
+    return fanout.retry(pause)
+  end)
+)
+
+cases.count("retry, one retry each, budget", 5000, function(count)
+  local options = { delay = 0, budget = fanout.budget({ ratio = 1, reserve = 100 }) }
+  return fanout.each(list(count), function()
+    return fanout.retry(fail_once, options)
+  end)
+end)
+
+cases.count("retry, attempts of one call", 5000, function(count)
+  return fanout.retry(function(attempt)
+    return attempt == count and attempt or nil, "refused"
+  end, { attempts = count, delay = 0 })
+end)
+
+cases.count("breaker, closed", 10000, function(count)
+  local breaker = fanout.breaker({})
+  return times(count, function()
+    return breaker:run(pause)
+  end)
+end)
+
+cases.count("breaker, open", 10000, function(count)
+  local breaker = fanout.breaker({ failures = 1 })
+  return times(count, function()
+    return not breaker:run(kit.fail) and breaker:state() == "open"
+  end)
+end)
+
+cases.count("mirrors:call, three mirrors", 2000, function(count)
+  local mirrors = fanout.mirrors(names(3))
+  return fanout.each(list(count), function()
+    return mirrors:call(pause)
+  end)
+end)
+
+cases.shape("mirrors:call and stats, per mirror", 30, 5, function(count)
+  local mirrors = fanout.mirrors(names(count))
+  assert(times(20, function()
+    return mirrors:call(pause)
+  end) == 20)
+  return #mirrors:stats()
+end)
+
+cases.count("mirrors:get", 1000, function(count, servers)
+  local mirrors = fanout.mirrors({ servers.url, servers.url .. "/item" })
+  return fanout.each(list(count), function(index)
+    return mirrors:get("/item/" .. index)
+  end)
+end)
+
+cases.count("mirrors:download", 50, function(count, servers)
+  local mirrors = fanout.mirrors({ servers.url })
+  return times(count, function()
+    return mirrors:download("/item/1", kit.scratch("mirrored"))
+  end)
+end)
+
+cases.count("testing.run, virtual sleeps", 10000, function(count)
+  return testing.run(fanout.each, list(count), function(index)
+    return fanout.sleep(index % 97)
+  end)
+end)
+
+cases.count("testing.http, as many routes", 500, function(count)
+  return testing.run(function()
+    local bases, routes = names(count), {}
+    for _, base in ipairs(bases) do
+      routes[base .. "/*"] = { body = base, delay = 1 }
+    end
+    local log = testing.http(routes)
+    assert(fanout.each(bases, function(base)
+      return assert(http.get(base .. "/a").body == base)
+    end))
+    return #log
+  end)
+end)
+
+cases.count("progress", 20000, function(count)
+  return fanout.each(list(count), pause, { on_progress = fanout.progress("items") })
+end)
+
+cases.count("trace, per task", 5000, function(count)
+  return fanout.trace(kit.scratch("trace.json"), fanout.each, list(count), pause)
+end)
+
+return cases
