@@ -1,0 +1,93 @@
+-- Checks the arguments of the calls that are written in Lua. A wrong one raises at the caller's line.
+local engine = require "fanout.engine"
+
+local check = {}
+
+---@class fanout.Rule
+---@field expected string completes "must be ..."
+---@field accepts fun(value: any): boolean
+
+---@param expected string
+---@param accepts fun(value: any): boolean
+---@return fanout.Rule
+function check.rule(expected, accepts)
+  return { expected = expected, accepts = accepts }
+end
+
+---@param name string
+---@return fanout.Rule
+local function of_type(name)
+  return check.rule("a " .. name, function(value)
+    return type(value) == name
+  end)
+end
+
+check.boolean = of_type "boolean"
+check.callback = of_type "function"
+check.string = of_type "string"
+check.table = of_type "table"
+
+check.seconds = check.rule("a number of seconds", function(value)
+  return type(value) == "number" and value == value
+end)
+
+check.amount = check.rule("a number of 0 or more", function(value)
+  return type(value) == "number" and value >= 0
+end)
+
+check.count = check.rule("a whole number of 1 or more", function(value)
+  return type(value) == "number" and value >= 1 and (value == math.huge or value % 1 == 0)
+end)
+
+check.signal = check.rule("a signal", function(value)
+  return type(value) == "userdata"
+end)
+
+check.budget = check.rule("a budget", function(value)
+  return type(value) == "table" and type(value.spend) == "function"
+end)
+
+---@param name string
+---@param class table the metatable of its objects
+---@return fanout.Rule
+function check.instance(name, class)
+  return check.rule(name, function(value)
+    return getmetatable(value) == class
+  end)
+end
+
+---@param call string
+---@param name string
+---@param value any
+---@param rule fanout.Rule
+function check.argument(call, name, value, rule)
+  if not rule.accepts(value) then
+    local got = type(value) == "number" and tostring(value) or type(value)
+    engine.misuse(("%s: %s must be %s, got %s"):format(call, name, rule.expected, got))
+  end
+end
+
+---Makes a function that checks an options table, which may be nil, and returns a table.
+---@param call string
+---@param rules table<string, fanout.Rule>
+---@return fun(opts: table?): table
+function check.options(call, rules)
+  local names = {}
+  for name in pairs(rules) do
+    names[#names + 1] = name
+  end
+  table.sort(names)
+
+  return function(opts)
+    engine.check_options(call, opts, names)
+    opts = opts or {}
+    for _, name in ipairs(names) do
+      if opts[name] ~= nil then
+        check.argument(call, name, opts[name], rules[name])
+      end
+    end
+    return opts
+  end
+end
+
+return check

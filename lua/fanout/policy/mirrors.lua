@@ -1,0 +1,246 @@
+-- fanout.mirrors: a hedged `fanout.any` over mirrors, in the order that policy/health.lua gives.
+local Health = require "fanout.policy.health"
+local check = require "fanout.check"
+local engine = require "fanout.engine"
+local failure = require "fanout.policy.failure"
+local fanout = require "fanout"
+local http = require "fanout.http"
+local values = require "fanout.values"
+
+---@class fanout.Attempt
+---@field mirror string
+---@field outcome "won" | "failed" | "cancelled"
+---@field elapsed number
+---@field error any
+
+---@class fanout.Mirrors
+---@field package health fanout.Health
+---@field package stagger number?
+---@field package budget fanout.Budget?
+local Mirrors = {}
+Mirrors.__index = Mirrors
+
+local a_set = check.instance("a set of mirrors", Mirrors)
+local check_options =
+  check.options("fanout.mirrors", { stagger = check.seconds, budget = check.budget })
+local check_call_options =
+  check.options("mirrors:call", { timeout = check.seconds, signal = check.signal })
+
+---The state of one call.
+---@class fanout.MirrorCall
+---@field health fanout.Health
+---@field budget fanout.Budget?
+---@field order fanout.Mirror[]
+---@field attempts fanout.Attempt[] `attempts[i]` went to `order[i]`
+---@field prepaid boolean? the budget has been charged for the next attempt
+---@field earned boolean? the budget has been credited with this call
+---@field refused boolean? the budget has denied an attempt
+
+---@param self fanout.Mirrors
+---@param hedged boolean
+---@return fanout.MirrorCall
+local function plan(self, hedged)
+  local health, budget = self.health, self.budget
+  local call = { health = health, budget = budget, order = health:rank(), attempts = {} }
+  local probe = health:pick_probe(call.order, hedged)
+  -- A probe must not make a call fail, so it goes first only once its fallback is paid for.
+  if probe and (not budget or budget:spend()) then
+    call.prepaid = budget ~= nil
+    table.insert(call.order, 1, table.remove(call.order, probe))
+    health:chosen(call.order[1])
+  end
+  return call
+end
+
+---@param call fanout.MirrorCall
+local function earn_once(call)
+  if call.budget and not call.earned then
+    call.earned = true
+    call.budget:earn()
+  end
+end
+
+---`fanout.any` pulls this when it is time for another attempt.
+---@param call fanout.MirrorCall
+---@return fun(): fanout.Mirror?
+local function affordable_mirrors(call)
+  local position = 0
+  return function()
+    position = position + 1
+    if position > 1 and call.order[position] and call.budget then
+      earn_once(call)
+      call.refused = not (call.prepaid or call.budget:spend())
+      call.prepaid = false
+    end
+    return not call.refused and call.order[position] or nil
+  end
+end
+
+---@param call fanout.MirrorCall
+---@param fn fun(base: string): ...
+---@param position integer
+---@return fanout.Attempt? attempt in front of the answer, which tells the caller who won
+---@return any ...
+local function ask(call, fn, position)
+  local mirror, started = call.order[position], fanout.now()
+  local attempt = { mirror = mirror.name, outcome = "cancelled", elapsed = 0 }
+  call.attempts[position] = attempt
+  call.health:asked(mirror)
+
+  fanout.defer(function(ok, err)
+    attempt.elapsed = fanout.now() - started
+    if not ok and not failure.interrupted(err) then
+      attempt.outcome, attempt.error = "failed", err
+      Health.failed(mirror, err)
+    end
+  end)
+  local results = values.pack(fn(mirror.base))
+  if failure.reported(results[1], results[2]) then
+    return nil, results[2]
+  elseif results[1] == nil then
+    return nil, fanout.error("empty", "the function returned nil, which is no answer")
+  end
+  return attempt, values.unpack(results)
+end
+
+---@param call fanout.MirrorCall
+---@param winner fanout.Attempt
+---@param hedged boolean
+local function learn_from_win(call, winner, hedged)
+  winner.outcome = "won"
+  for position, attempt in ipairs(call.attempts) do
+    if attempt == winner then
+      -- A stall that could not be hedged would teach it to hedge later still.
+      local latency = hedged and not call.refused and attempt.elapsed or nil
+      return call.health:won(call.order[position], latency)
+    end
+    Health.beaten(call.order[position])
+  end
+end
+
+---@param call fanout.MirrorCall
+---@param err table
+---@return table err with `attempts`
+local function learn_from_failure(call, err)
+  -- A copy, since a signal gives the same reason to every call that it stops.
+  local described = fanout.error(err.kind, err.message, err)
+  described.attempts = call.attempts
+  if err.kind == "aggregate" then
+    described.errors = {}
+    for position, member in pairs(err.errors) do
+      described.errors[call.order[position].index] = member
+    end
+  elseif err.kind == "timeout" and call.attempts[1] then
+    Health.beaten(call.order[1])
+  end
+  return described
+end
+
+---@param self fanout.Mirrors
+---@param fn fun(base: string): ...
+---@param opts table
+---@param hedged boolean
+---@return any ...
+local function run(self, fn, opts, hedged)
+  local call = plan(self, hedged)
+  local results = values.pack(fanout.any(affordable_mirrors(call), function(_, position)
+    return ask(call, fn, position)
+  end, {
+    stagger = hedged and (self.stagger or self.health:hedge_delay()) or math.huge,
+    timeout = opts.timeout,
+    signal = opts.signal,
+  }))
+  if call.attempts[1] then
+    earn_once(call)
+  end
+  if call.prepaid then
+    call.budget:refund()
+  end
+
+  local winner, answer = results[1], results[2]
+  if not winner then
+    return nil, learn_from_failure(call, answer)
+  end
+  learn_from_win(call, winner, hedged)
+  if is_response(answer) then
+    answer.mirror, answer.attempts = winner.mirror, call.attempts
+  end
+  return values.unpack(results, 2)
+end
+
+---Exactly one slash goes between the two, so no path can reach into the host name.
+---@param base string
+---@param path string
+---@return string
+local function join(base, path)
+  if path == "" then
+    return base
+  end
+  return base:gsub("/$", "") .. "/" .. path:gsub("^/", "")
+end
+
+---Gets `path` from the first mirror to answer well. `opts` are those of `http.get`.
+---@param path string
+---@param opts? table
+---@return table? response with `mirror` and `attempts`
+---@return table? err with `attempts`
+function Mirrors:get(path, opts)
+  check.argument("mirrors:get", "self", self, a_set)
+  check.argument("mirrors:get", "path", path, check.string)
+  opts = type(opts) == "table" and opts or {}
+  return run(self, function(base)
+    return http.get(join(base, path), opts)
+  end, opts, true)
+end
+
+---Saves `path` as `file`, from one mirror at a time. `opts` are those of `http.download`.
+---@param path string
+---@param file string
+---@param opts? table
+---@return table? response with `mirror` and `attempts`
+---@return table? err with `attempts`
+function Mirrors:download(path, file, opts)
+  check.argument("mirrors:download", "self", self, a_set)
+  check.argument("mirrors:download", "path", path, check.string)
+  check.argument("mirrors:download", "file", file, check.string)
+  return run(self, function(base)
+    return http.download(join(base, path), file, opts)
+  end, opts or {}, false)
+end
+
+---Hedges `fn(base)`, which must therefore be safe to run twice, and returns the winner's values.
+---@param fn fun(base: string): ...
+---@param opts? { timeout?: number, signal?: userdata }
+---@return any ...
+function Mirrors:call(fn, opts)
+  check.argument("mirrors:call", "self", self, a_set)
+  check.argument("mirrors:call", "fn", fn, check.callback)
+  return run(self, fn, check_call_options(opts), true)
+end
+
+---One row for each mirror, in the order given.
+---@return { mirror: string, healthy: boolean, latency: number?, requests: integer, won: integer, failed: integer }[]
+function Mirrors:stats()
+  check.argument("mirrors:stats", "self", self, a_set)
+  return self.health:stats()
+end
+
+---@param urls string[] base URLs, the preferred first; blank ones are skipped
+---@param opts? { stagger?: number, budget?: fanout.Budget }
+---@return fanout.Mirrors
+return function(urls, opts)
+  check.argument("fanout.mirrors", "urls", urls, check.table)
+  opts = check_options(opts)
+  local health = Health.new()
+  for index, url in ipairs(urls) do
+    check.argument("fanout.mirrors", ("urls[%d]"):format(index), url, check.string)
+    local base = url:gsub("^\239\187\191", ""):match "%S.*"
+    if base then
+      health:add(index, url, base:match "^.*%S")
+    end
+  end
+  if #health.mirrors == 0 then
+    engine.misuse "fanout.mirrors: urls must be a list of at least one URL"
+  end
+  return setmetatable({ health = health, stagger = opts.stagger, budget = opts.budget }, Mirrors)
+end

@@ -1,0 +1,121 @@
+-- fanout.retry: calls a function again after a failure, with exponential backoff.
+local check = require "fanout.check"
+local engine = require "fanout.engine"
+local failure = require "fanout.policy.failure"
+local fanout = require "fanout"
+local values = require "fanout.values"
+
+---@class fanout.RetryOptions
+---@field attempts? number in all (3)
+---@field delay? number before the second attempt (0.1); it doubles each time
+---@field max_delay? number (10)
+---@field jitter? boolean shorten each delay by up to half, at random (true)
+---@field timeout? number for all attempts and delays together
+---@field attempt_timeout? number
+---@field signal? userdata
+---@field when? fun(err: any): any whether to retry this failure
+---@field budget? fanout.Budget
+---@field on_retry? fun(err: any, attempt: integer, delay: number)
+
+local check_options = check.options("fanout.retry", {
+  attempts = check.count,
+  delay = check.seconds,
+  max_delay = check.seconds,
+  jitter = check.boolean,
+  timeout = check.seconds,
+  attempt_timeout = check.seconds,
+  signal = check.signal,
+  when = check.callback,
+  budget = check.budget,
+  on_retry = check.callback,
+})
+
+---@param fn function
+---@param attempt integer
+---@param seconds number?
+---@return any ...
+local function run_attempt(fn, attempt, seconds)
+  if not seconds then
+    return fanout.run(fn, attempt)
+  end
+  -- Packing the results tells this deadline from a timeout that fn itself returns.
+  local results, expired = fanout.timeout(seconds, function()
+    return values.pack(fanout.run(fn, attempt))
+  end)
+  if results then
+    return values.unpack(results)
+  end
+  expired.retryable = true
+  return nil, expired
+end
+
+---@param err any
+---@param raised boolean
+---@param when function?
+---@return any
+local function worth_retrying(err, raised, when)
+  if fanout.is_error(err, "deadlock") then
+    return false
+  elseif when then
+    return when(err)
+  elseif fanout.is_error(err) then
+    return err.retryable
+  end
+  return not raised
+end
+
+---@param fn function
+---@param opts fanout.RetryOptions
+---@return any ...
+local function keep_trying(fn, opts)
+  local budget = opts.budget
+  local max_delay = math.max(opts.max_delay or 10, 0)
+  local backoff = math.max(opts.delay or 0.1, 0)
+  local attempt = 1
+
+  while true do
+    local results = values.pack(fanout.pcall(run_attempt, fn, attempt, opts.attempt_timeout))
+    if budget and attempt == 1 then
+      budget:earn()
+    end
+    local raised = not results[1]
+    if not raised and not failure.reported(results[2], results[3]) then
+      return values.unpack(results, 2)
+    end
+
+    local err = results[raised and 2 or 3]
+    local again = attempt < (opts.attempts or 3)
+      and worth_retrying(err, raised, opts.when)
+      and failure.retry_after(err) <= max_delay
+      and (not budget or budget:spend())
+    if not again then
+      if raised then
+        error(err, 0)
+      end
+      return values.unpack(results, 2)
+    end
+
+    backoff = math.min(backoff, max_delay)
+    local delay = opts.jitter == false and backoff or backoff * (1 - engine.random() / 2)
+    delay = math.max(delay, failure.retry_after(err))
+    if opts.on_retry then
+      opts.on_retry(err, attempt, delay)
+    end
+    fanout.sleep(delay)
+    attempt, backoff = attempt + 1, backoff * 2.0
+  end
+end
+
+---Calls `fn(attempt)` until it succeeds, and returns its values or its last failure.
+---@param fn fun(attempt: integer): ...
+---@param opts? fanout.RetryOptions
+---@return any ...
+return function(fn, opts)
+  check.argument("fanout.retry", "fn", fn, check.callback)
+  opts = check_options(opts)
+  local timeout = opts.timeout or math.huge
+  if opts.signal then
+    return fanout.with(opts.signal, fanout.timeout, timeout, keep_trying, fn, opts)
+  end
+  return fanout.timeout(timeout, keep_trying, fn, opts)
+end

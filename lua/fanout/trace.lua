@@ -1,0 +1,151 @@
+-- fanout.trace: writes the spans that the engine recorded in the Chrome trace event format.
+local check = require "fanout.check"
+local engine = require "fanout.engine"
+local failure = require "fanout.policy.failure"
+local fanout = require "fanout"
+local fs = require "fanout.fs"
+local values = require "fanout.values"
+
+local UTF8_SEQUENCES = {
+  "^[\194-\223][\128-\191]",
+  "^\224[\160-\191][\128-\191]",
+  "^[\225-\236\238\239][\128-\191][\128-\191]",
+  "^\237[\128-\159][\128-\191]",
+  "^\240[\144-\191][\128-\191][\128-\191]",
+  "^[\241-\243][\128-\191][\128-\191][\128-\191]",
+  "^\244[\128-\143][\128-\191][\128-\191]",
+}
+
+---@param bytes string one byte above 127 and the continuation bytes after it
+---@return string
+local function valid_utf8(bytes)
+  for _, sequence in ipairs(UTF8_SEQUENCES) do
+    local character = bytes:match(sequence)
+    if character then
+      return character == bytes and character or character .. "\\ufffd"
+    end
+  end
+  return "\\ufffd"
+end
+
+---@param character string
+---@return string
+local function escape(character)
+  return ("\\u%04x"):format(character:byte())
+end
+
+---@param text string
+---@return string json
+local function quote(text)
+  local escaped = text:gsub('[%z\1-\31"\\]', escape):gsub("[\128-\255][\128-\191]*", valid_utf8)
+  return '"' .. escaped .. '"'
+end
+
+---@param tasks table[]
+---@param field string
+---@return table[]
+local function sorted_by(tasks, field)
+  local sorted = {}
+  for i, task in ipairs(tasks) do
+    sorted[i] = task
+  end
+  table.sort(sorted, function(a, b)
+    return a[field] < b[field] or (a[field] == b[field] and a.id < b.id)
+  end)
+  return sorted
+end
+
+---Tasks that do not overlap share a row, so a batch is as tall as its limit and not as its input.
+---@param tasks table[]
+---@return table<integer, integer> row_of by task id
+---@return integer rows
+local function assign_rows(tasks)
+  local by_end, ended = sorted_by(tasks, "ended"), 1
+  local row_of, free, rows = {}, {}, 0
+  for _, task in ipairs(sorted_by(tasks, "queued")) do
+    while by_end[ended].ended <= task.queued and row_of[by_end[ended].id] do
+      free[#free + 1] = row_of[by_end[ended].id]
+      ended = ended + 1
+    end
+    if #free == 0 then
+      rows = rows + 1
+      free[1] = rows
+    end
+    row_of[task.id] = table.remove(free)
+  end
+  return row_of, rows
+end
+
+---@param span table
+---@return string json
+local function details(span)
+  local fields = { '"outcome":' .. quote(span.outcome) }
+  fields[2] = ('"task":%d'):format(span.id or span.task)
+  if span.parent then
+    fields[#fields + 1] = ('"parent":%d'):format(span.parent)
+  end
+  if span.error then
+    fields[#fields + 1] = '"error":' .. quote(span.error)
+  end
+  return "{" .. table.concat(fields, ",") .. "}"
+end
+
+local SLICE = '{"ph":"X","pid":1,"tid":%d,"cat":"%s","name":%s,"ts":%.0f,"dur":%.0f,"args":%s}'
+local NAME = '{"ph":"M","pid":1,"tid":%d,"name":"%s_name","args":{"name":"%s"}}'
+
+---@param spans table[]
+---@return string json
+local function encode(spans)
+  local tasks, waits, origin = {}, {}, math.huge
+  for _, span in ipairs(spans) do
+    table.insert(span.type == "task" and tasks or waits, span)
+    origin = math.min(origin, span.queued or span.started)
+  end
+  local row_of, rows = assign_rows(tasks)
+
+  local events = { NAME:format(0, "process", "fanout") }
+  for row = 1, rows do
+    events[#events + 1] = NAME:format(row, "thread", "tasks")
+  end
+
+  -- Both ends are rounded, not the length, or a slice could stick out of the one around it.
+  local function add(span, category, name, from, to)
+    from, to = math.floor((from - origin) * 1e6 + 0.5), math.floor((to - origin) * 1e6 + 0.5)
+    local row = row_of[span.id or span.task] or 0
+    events[#events + 1] = SLICE:format(row, category, quote(name), from, to - from, details(span))
+  end
+
+  -- Of two slices with the same extent, a viewer puts the earlier in the file on top.
+  for _, task in ipairs(tasks) do
+    add(task, "task", ("%s (%s)"):format(task.name, task.outcome), task.queued, task.ended)
+    add(task, "queued", "queued", task.queued, task.started or task.ended)
+  end
+  for _, wait in ipairs(waits) do
+    add(wait, "wait", wait.name, wait.started, wait.ended)
+  end
+  return '{"displayTimeUnit":"ms","traceEvents":[\n' .. table.concat(events, ",\n") .. "\n]}\n"
+end
+
+---Runs `fn(...)` as `fanout.run` does, and writes its trace to `path` however it ends. If `path`
+---cannot be written, returns `nil, err` without running it.
+---@param path string
+---@param fn function
+---@param ... any
+---@return any ...
+return function(path, fn, ...)
+  check.argument("fanout.trace", "path", path, check.string)
+  check.argument("fanout.trace", "fn", fn, check.callback)
+  local written, err = fs.write(path, encode {})
+  if not written then
+    return nil, err
+  end
+
+  local results = values.pack(engine.record(fn, ...))
+  written, err = fanout.shield(fs.write, path, encode(results[1]))
+  if not results[2] then
+    error(results[3], 0)
+  elseif not written and not failure.reported(results[3], results[4]) then
+    return nil, err
+  end
+  return values.unpack(results, 3)
+end
