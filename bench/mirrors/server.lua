@@ -37,13 +37,14 @@ end
 local function bind(body)
   local listener = uv.new_tcp()
   assert(listener:bind("127.0.0.1", 0))
-  return "http://127.0.0.1:" .. listener:getsockname().port, function()
-    assert(listener:listen(1024, function()
-      local client = uv.new_tcp()
-      assert(listener:accept(client))
-      serve(client, body)
-    end))
-  end
+  return "http://127.0.0.1:" .. listener:getsockname().port,
+    function()
+      assert(listener:listen(1024, function()
+        local client = uv.new_tcp()
+        assert(listener:accept(client))
+        serve(client, body)
+      end))
+    end
 end
 
 local urls = {}

@@ -1,5 +1,5 @@
 -- Checks the arguments of the calls that are written in Lua. A wrong one raises at the caller's line.
-local engine = require "fanout.engine"
+local engine = require("fanout.engine")
 
 local check = {}
 
@@ -22,10 +22,10 @@ local function of_type(name)
   end)
 end
 
-check.boolean = of_type "boolean"
-check.callback = of_type "function"
-check.string = of_type "string"
-check.table = of_type "table"
+check.boolean = of_type("boolean")
+check.callback = of_type("function")
+check.string = of_type("string")
+check.table = of_type("table")
 
 check.seconds = check.rule("a number of seconds", function(value)
   return type(value) == "number" and value == value

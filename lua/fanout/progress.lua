@@ -1,7 +1,7 @@
 -- fanout.progress: an `on_progress` callback that draws one line on stderr, if that is a terminal.
-local check = require "fanout.check"
-local engine = require "fanout.engine"
-local fanout = require "fanout"
+local check = require("fanout.check")
+local engine = require("fanout.engine")
+local fanout = require("fanout")
 
 local BAR_WIDTH = 24
 local REDRAW_INTERVAL = 0.1
@@ -16,7 +16,7 @@ local PARK_CURSOR = "\27[999C "
 ---@param number number
 ---@return string
 local function abbreviate(number)
-  for _, unit in ipairs { "", "k", "M", "G" } do
+  for _, unit in ipairs({ "", "k", "M", "G" }) do
     if number < 999.5 then
       return ("%.3g%s"):format(number, unit)
     end

@@ -1,10 +1,10 @@
 -- fanout.trace: writes the spans that the engine recorded in the Chrome trace event format.
-local check = require "fanout.check"
-local engine = require "fanout.engine"
-local failure = require "fanout.policy.failure"
-local fanout = require "fanout"
-local fs = require "fanout.fs"
-local values = require "fanout.values"
+local check = require("fanout.check")
+local engine = require("fanout.engine")
+local failure = require("fanout.policy.failure")
+local fanout = require("fanout")
+local fs = require("fanout.fs")
+local values = require("fanout.values")
 
 local UTF8_SEQUENCES = {
   "^[\194-\223][\128-\191]",
@@ -135,7 +135,7 @@ end
 return function(path, fn, ...)
   check.argument("fanout.trace", "path", path, check.string)
   check.argument("fanout.trace", "fn", fn, check.callback)
-  local written, err = fs.write(path, encode {})
+  local written, err = fs.write(path, encode({}))
   if not written then
     return nil, err
   end

@@ -93,7 +93,8 @@ describe("the example", function()
 
     it("finishes what is in flight after SIGTERM, and says where to resume", function()
       local tag = upstream:tag()
-      local child = process.start(command("send_emails", upstream:url({ tag = tag, stall = "head" })))
+      local child =
+        process.start(command("send_emails", upstream:url({ tag = tag, stall = "head" })))
       finally(function()
         child:stop("KILL")
       end)
@@ -117,7 +118,8 @@ describe("the example", function()
     local _, code = process.run(command("package_download", "/p.tar", SHA256_OF_OK, file, wrong))
     assert.same({ 1, {} }, { code, process.list(dir) })
 
-    local output = process.check(command("package_download", "/p.tar", SHA256_OF_OK, file, wrong, good))
+    local output =
+      process.check(command("package_download", "/p.tar", SHA256_OF_OK, file, wrong, good))
     assert.matches("^failed [^\n]+\nwon ", output)
     assert.equal("ok", process.read(file))
   end)

@@ -130,7 +130,12 @@ describe("fanout.breaker", function()
   end)
 
   it("takes a 404 for no failure, and a 429 or 5xx for one, after any method", function()
-    for status, state in pairs({ [403] = "closed", [404] = "closed", [429] = "open", [501] = "open" }) do
+    for status, state in pairs({
+      [403] = "closed",
+      [404] = "closed",
+      [429] = "open",
+      [501] = "open",
+    }) do
       kit.virtual(function()
         testing.http({ ["http://*"] = { status = status } })
         local direct, mirrored = fanout.breaker({ failures = 1 }), fanout.breaker({ failures = 1 })

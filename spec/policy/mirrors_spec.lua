@@ -71,7 +71,10 @@ describe("fanout.mirrors", function()
 
   virtually("has one winner when two answer at the same moment", function()
     local res = three_mirrors({}, { stagger = 0 }):get("/file")
-    assert.same({ A .. " won 0.020", B .. " cancelled 0.020", C .. " cancelled 0.020" }, outcomes(res))
+    assert.same(
+      { A .. " won 0.020", B .. " cancelled 0.020", C .. " cancelled 0.020" },
+      outcomes(res)
+    )
   end)
 
   virtually("fails with an aggregate keyed as the list, whatever order it asked in", function()
@@ -81,7 +84,10 @@ describe("fanout.mirrors", function()
     replies[2], replies[3] = { status = 404 }, { status = 503 }
     local err = kit.fails("aggregate", mirrors:get("/file"))
     assert.same({ B .. " failed 0.000", C .. " failed 0.000", A .. " failed 0.000" }, outcomes(err))
-    assert.same({ "connect", 404, 503 }, { err.errors[1].kind, err.errors[2].status, err.errors[3].status })
+    assert.same(
+      { "connect", 404, 503 },
+      { err.errors[1].kind, err.errors[2].status, err.errors[3].status }
+    )
     assert.is_true(err.retryable)
   end)
 
@@ -94,7 +100,10 @@ describe("fanout.mirrors", function()
     local signal = fanout.signal.timeout(0.5)
     assert.equal(1, #kit.fails("timeout", mirrors:get("/file", { signal = signal })).attempts)
     assert.is_nil(signal.reason.attempts)
-    assert.same({}, kit.fails("aborted", mirrors:get("/", { signal = fanout.signal.aborted() })).attempts)
+    assert.same(
+      {},
+      kit.fails("aborted", mirrors:get("/", { signal = fanout.signal.aborted() })).attempts
+    )
   end)
 
   virtually("hands over the winner's stream", function()
@@ -294,9 +303,12 @@ describe("fanout.mirrors", function()
     end)
 
     virtually("names the winner on a response", function()
-      assert.equal(B, three_mirrors({ DEAD }):call(function(base)
-        return http.head(base .. "/file")
-      end).mirror)
+      assert.equal(
+        B,
+        three_mirrors({ DEAD }):call(function(base)
+          return http.head(base .. "/file")
+        end).mirror
+      )
     end)
 
     virtually("moves on after a raised error, a returned one and a nil", function()
@@ -336,11 +348,18 @@ describe("fanout.mirrors", function()
     it("moves on from a stalled body and from wrong bytes, and leaves one whole file", function()
       local tag = upstream:tag()
       local good = upstream:url({ body = "ok" })
-      local urls = { upstream:url({ tag = tag, stall = "body" }), upstream:url({ body = "no" }), good }
+      local urls =
+        { upstream:url({ tag = tag, stall = "body" }), upstream:url({ body = "no" }), good }
       local opts = { sha256 = SHA256_OF_OK, idle_timeout = 0.5 }
       local res = assert(fanout.mirrors(urls):download("/file", dir .. "/file", opts))
-      assert.same({ "timeout", "verify" }, { res.attempts[1].error.kind, res.attempts[2].error.kind })
-      assert.same({ good, "ok", { "file" } }, { res.mirror, process.read(dir .. "/file"), process.list(dir) })
+      assert.same(
+        { "timeout", "verify" },
+        { res.attempts[1].error.kind, res.attempts[2].error.kind }
+      )
+      assert.same(
+        { good, "ok", { "file" } },
+        { res.mirror, process.read(dir .. "/file"), process.list(dir) }
+      )
       upstream:await(tag, { requests = 1, open = 0 })
     end)
 

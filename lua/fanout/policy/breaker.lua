@@ -1,7 +1,7 @@
 -- fanout.breaker: stops calling a service that keeps failing, and probes it until it is back.
-local check = require "fanout.check"
-local failure = require "fanout.policy.failure"
-local fanout = require "fanout"
+local check = require("fanout.check")
+local failure = require("fanout.policy.failure")
+local fanout = require("fanout")
 
 ---An open breaker refuses calls until `refuse_until`. The call that it then admits, the probe, moves
 ---that time on by a cooldown. So a probe that never reports back, as when its nginx request dies,

@@ -1,5 +1,5 @@
 -- fanout.budget: a token bucket that first attempts fill and extra attempts drain.
-local check = require "fanout.check"
+local check = require("fanout.check")
 
 local ROUNDING = 1e-9 -- ten deposits of 0.1 must buy an attempt
 

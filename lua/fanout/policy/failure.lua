@@ -1,5 +1,5 @@
 -- What a failure says about the service that was called.
-local fanout = require "fanout"
+local fanout = require("fanout")
 
 local failure = {}
 

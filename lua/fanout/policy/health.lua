@@ -2,8 +2,8 @@
 --
 -- Nothing here means "in flight". It is all counts and times, so a call that never reports back,
 -- as when its nginx request dies, leaves nothing stuck.
-local failure = require "fanout.policy.failure"
-local fanout = require "fanout"
+local failure = require("fanout.policy.failure")
+local fanout = require("fanout")
 
 local UNHEALTHY = 2 -- strikes: one fault, or being beaten twice in a row
 local REST = 30 -- seconds until an unhealthy mirror is due a probe, however quiet the traffic
@@ -153,12 +153,14 @@ function Health.beaten(mirror)
   mirror.strikes = mirror.strikes + 1
 end
 
----A "not found" alone is no strike, as the path may exist nowhere; being beaten afterwards is one.
+---A missing file, a bad URL or a full disk may be the same for every mirror, so it is no strike by
+---itself. If another mirror then answers, this one has been beaten.
 ---@param mirror fanout.Mirror
 ---@param err any
 function Health.failed(mirror, err)
   mirror.failed = mirror.failed + 1
-  if failure.is_fault(err) then
+  local ours = fanout.is_error(err, "invalid") or fanout.is_error(err, "io")
+  if failure.is_fault(err) and not ours then
     mirror.strikes = mirror.strikes + UNHEALTHY
     mirror.asked_at = fanout.now()
     mirror.quiet_until = fanout.now() + math.min(failure.retry_after(err), LONGEST_RETRY_AFTER)

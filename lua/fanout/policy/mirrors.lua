@@ -1,11 +1,13 @@
 -- fanout.mirrors: a hedged `fanout.any` over mirrors, in the order that policy/health.lua gives.
-local Health = require "fanout.policy.health"
-local check = require "fanout.check"
-local engine = require "fanout.engine"
-local failure = require "fanout.policy.failure"
-local fanout = require "fanout"
-local http = require "fanout.http"
-local values = require "fanout.values"
+local Health = require("fanout.policy.health")
+local check = require("fanout.check")
+local engine = require("fanout.engine")
+local failure = require("fanout.policy.failure")
+local fanout = require("fanout")
+local http = require("fanout.http")
+local http_call = require("fanout.http.call")
+local response = require("fanout.http.response")
+local values = require("fanout.values")
 
 ---@class fanout.Attempt
 ---@field mirror string
@@ -162,7 +164,7 @@ local function run(self, fn, opts, hedged)
     return nil, learn_from_failure(call, answer)
   end
   learn_from_win(call, winner, hedged)
-  if is_response(answer) then
+  if response.is(answer) then
     answer.mirror, answer.attempts = winner.mirror, call.attempts
   end
   return values.unpack(results, 2)
@@ -188,6 +190,7 @@ function Mirrors:get(path, opts)
   check.argument("mirrors:get", "self", self, a_set)
   check.argument("mirrors:get", "path", path, check.string)
   opts = type(opts) == "table" and opts or {}
+  http_call.check("mirrors:get", opts)
   return run(self, function(base)
     return http.get(join(base, path), opts)
   end, opts, true)
@@ -203,6 +206,7 @@ function Mirrors:download(path, file, opts)
   check.argument("mirrors:download", "self", self, a_set)
   check.argument("mirrors:download", "path", path, check.string)
   check.argument("mirrors:download", "file", file, check.string)
+  http_call.check("mirrors:download", opts)
   return run(self, function(base)
     return http.download(join(base, path), file, opts)
   end, opts or {}, false)
@@ -234,13 +238,13 @@ return function(urls, opts)
   local health = Health.new()
   for index, url in ipairs(urls) do
     check.argument("fanout.mirrors", ("urls[%d]"):format(index), url, check.string)
-    local base = url:gsub("^\239\187\191", ""):match "%S.*"
+    local base = url:gsub("^\239\187\191", ""):match("%S.*")
     if base then
-      health:add(index, url, base:match "^.*%S")
+      health:add(index, url, base:match("^.*%S"))
     end
   end
   if #health.mirrors == 0 then
-    engine.misuse "fanout.mirrors: urls must be a list of at least one URL"
+    engine.misuse("fanout.mirrors: urls must be a list of at least one URL")
   end
   return setmetatable({ health = health, stagger = opts.stagger, budget = opts.budget }, Mirrors)
 end

@@ -1,9 +1,9 @@
 -- fanout.retry: calls a function again after a failure, with exponential backoff.
-local check = require "fanout.check"
-local engine = require "fanout.engine"
-local failure = require "fanout.policy.failure"
-local fanout = require "fanout"
-local values = require "fanout.values"
+local check = require("fanout.check")
+local engine = require("fanout.engine")
+local failure = require("fanout.policy.failure")
+local fanout = require("fanout")
+local values = require("fanout.values")
 
 ---@class fanout.RetryOptions
 ---@field attempts? number in all (3)
