@@ -122,7 +122,8 @@ end
 -- The process ids of the workers that accept connections.
 function Web:workers()
   local pids = {}
-  local children = process.read(("/proc/%d/task/%d/children"):format(self.process.pid, self.process.pid))
+  local children =
+    process.read(("/proc/%d/task/%d/children"):format(self.process.pid, self.process.pid))
   for pid in (children or ""):gmatch("%d+") do
     local title = process.read("/proc/" .. pid .. "/cmdline") or ""
     if title:find("worker process", 1, true) and not title:find("shutting down", 1, true) then

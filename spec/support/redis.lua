@@ -14,8 +14,10 @@ local redis = {}
 local Store = {}
 Store.__index = Store
 
-function redis.start(arguments)
+-- `opts` are those of process.start.
+function redis.start(arguments, opts)
   local store = { host = "127.0.0.1", port = process.free_port(), arguments = arguments or {} }
+  store.opts = opts
   return setmetatable(store, Store):restart()
 end
 
@@ -35,7 +37,7 @@ function Store:restart()
   for _, argument in ipairs(self.arguments) do
     table.insert(command, argument)
   end
-  self.process = process.start(command):wait_port(self.port)
+  self.process = process.start(command, self.opts):wait_port(self.port)
   return self
 end
 

@@ -12,7 +12,7 @@
 --   tag = name         record the request under this name
 --   status = 503, headers = { "Retry-After: 1" }
 --   body = text        or size = n (server.bytes(n), of any size), file = path, or echo = true
---   framing = "length" or "chunked", or "close" for no length at all
+--   framing = "length" or "chunked", "close" for no length, or "none" for the body with no head
 --   redirect = url     302 to there; hops = n redirects n times before it answers
 --   raw = bytes        send just these and close; with keep = true, leave the connection open
 --   delay = seconds    before the answer; drip = seconds between the bytes of the body
@@ -49,8 +49,9 @@ function server.attach(port)
   return setmetatable(upstream, Server)
 end
 
-function server.start()
-  local child = process.start({ process.SYSTEM_LUA, "-E", MAIN })
+-- `opts` are those of process.start.
+function server.start(opts)
+  local child = process.start({ process.SYSTEM_LUA, "-E", MAIN }, opts)
   local upstream = server.attach(child:wait_for("the scripted server's port", function()
     return (child:output() or ""):match("^(%d+)\n")
   end))
@@ -75,9 +76,11 @@ function server.decode(text)
 end
 
 local function escape(value)
-  return (tostring(value):gsub("[^%w._-]", function(byte)
-    return ("%%%02X"):format(byte:byte())
-  end))
+  return (
+    tostring(value):gsub("[^%w._-]", function(byte)
+      return ("%%%02X"):format(byte:byte())
+    end)
+  )
 end
 
 -- The path of a script, for reaching the server through a proxy or another listener.
@@ -148,9 +151,21 @@ end
 
 -- Opens one more listener and returns its port: another origin, { host = "::1" }, or
 -- { unix = path }. With { silent = tag } it records connections there and never answers; each
--- counts as a request at its first byte. With { full = true } a connect never completes.
+-- counts as a request at its first byte. With { full = true } a connect never completes, and with
+-- { refuse = true } it is refused.
 function Server:listen(opts)
   return self:control("listen", nil, opts)
+end
+
+-- Like `listen`, but returns the listener as a server: an origin to which no client is connected.
+function Server:another(opts)
+  return server.attach(self:listen(opts))
+end
+
+-- The tag's latest request.
+function Server:last(tag)
+  local log = self:seen(tag).log
+  return (assert(log[#log], "no request has arrived"))
 end
 
 return server

@@ -7,7 +7,7 @@ local exchange = {}
 local KEPT_BODY = 64 * 1024
 local LINE = "0123456789abcdefghijklmnopqrstu\n"
 local PIECE = 256 * 1024
-local PATTERN = LINE:rep(PIECE // #LINE + 1)
+local PATTERN = LINE:rep(math.floor(PIECE / #LINE) + 1)
 
 -- Returns the request, without its body, and its script.
 function exchange.read_head(connection)
@@ -59,10 +59,11 @@ end
 -- Returns the answer's size, and a function from an offset and a length to those bytes.
 local function content(script, uploaded)
   if script.size then
-    return math.tointeger(tonumber(script.size)), function(offset, length)
-      local first = offset % #LINE + 1
-      return PATTERN:sub(first, first + length - 1)
-    end
+    return math.tointeger(tonumber(script.size)),
+      function(offset, length)
+        local first = offset % #LINE + 1
+        return PATTERN:sub(first, first + length - 1)
+      end
   end
   local text = script.echo and uploaded or script.body or "ok"
   if script.file then
@@ -100,7 +101,7 @@ local function answer(connection, record, request, script, uploaded, reach)
     lines[#lines + 1] = "Content-Length: " .. size
   end
   -- The head leaves with the first bytes of the body, as it does from most servers.
-  local unsent = table.concat(lines, "\r\n") .. "\r\n\r\n"
+  local unsent = script.framing == "none" and "" or table.concat(lines, "\r\n") .. "\r\n\r\n"
   local function send(first, last)
     local step = script.drip and 1 or PIECE
     for offset = first, last - 1, step do
@@ -124,7 +125,7 @@ local function answer(connection, record, request, script, uploaded, reach)
   end
   local middle = 0
   if script.stall == "body" or script.reset == "body" or script.close == "body" then
-    middle = size // 2
+    middle = math.floor(size / 2)
     send(0, middle)
     flush("")
     reach("body")

@@ -68,7 +68,9 @@ function controls.listen(opts, connection)
   else
     assert(listener:bind(opts.host or "127.0.0.1", 0))
   end
-  if opts.full then
+  if opts.refuse then
+    return listener:getsockname().port
+  elseif opts.full then
     return fill_backlog(listener, connection)
   end
   assert(listener:listen(BACKLOG, function()

@@ -1,0 +1,237 @@
+-- An abort in each phase of a transfer, as the server sees it.
+local fanout = require("fanout")
+local http = require("fanout.http")
+local kit = require("spec.support.kit")
+local process = require("spec.support.process")
+local server = require("spec.support.server")
+local wire = require("spec.support.wire")
+
+describe("an aborted HTTP call", function()
+  local site =
+    wire.site({ setup = setup, teardown = teardown, before_each = before_each, tls = true })
+
+  local MIB = 1024 * 1024
+  local UPLOAD = server.bytes(48 * MIB)
+
+  -- Each phase has the script that holds a transfer there, and the client's part.
+  local phases = {
+    upload = { script = { stall = "upload" }, method = "POST", body = UPLOAD },
+    waiting = { script = { stall = "head" } },
+    ["mid-body"] = { script = { stall = "body", size = MIB } },
+    ["a paused stream"] = { script = { size = 2 ^ 40 }, stream = true },
+  }
+
+  -- Returns the seconds from just before the abort until the server saw its connection close.
+  local function abort_in(phase, url, watch)
+    local opened = fanout.future()
+    local task = fanout.spawn(function()
+      local opts = { url = url, method = phase.method, body = phase.body, stream = phase.stream }
+      opts.tls = site.front.tls
+      opened:resolve(assert(http.request(opts)))
+      fanout.sleep(60)
+    end)
+    if phase.stream then
+      opened:wait({ timeout = 20 })
+    end
+    site:meet(phase.stream and { active = 1 } or { stalled = 1 })
+    -- Lets the buffers on the way fill up.
+    fanout.sleep((phase.stream or phase.body) and 0.1 or 0)
+    local before = site:meet({ active = 1 }).now
+    task:abort()
+    kit.fails("aborted", task:wait())
+    if phase.body then
+      site:release()
+    end
+    local request = watch(site, { aborted = 1, open = 0 }).log[1]
+    assert.is_true((request.size or 0) < #UPLOAD)
+    return request.closed_at - before
+  end
+
+  -- Every try must close the connection. A busy machine may delay some, but not all three.
+  local function promptly(try)
+    local delays = {}
+    for attempt = 1, 3 do
+      site:retag()
+      delays[attempt] = assert(fanout.run(try))
+      if delays[attempt] < 0.1 then
+        return
+      end
+    end
+    error("the server saw the abort after " .. table.concat(delays, ", ") .. " s")
+  end
+
+  for name, phase in pairs(phases) do
+    for protocol, via in pairs({
+      ["HTTP/1.1"] = false,
+      ["HTTP/1.1 with TLS"] = "h1",
+      ["HTTP/2"] = "h2",
+    }) do
+      it(("is seen within 100 ms in %s on %s"):format(name, protocol), function()
+        promptly(function()
+          return abort_in(phase, site:url(phase.script, via), site.await)
+        end)
+      end)
+    end
+
+    it(("is seen within 100 ms in %s on HTTP/2, and spares its siblings"):format(name), function()
+      promptly(function()
+        local upstream, opts = site.upstream, { tls = site.front.tls }
+        local tag = upstream:tag()
+        local siblings = {}
+        for index, stall in ipairs({ "head", "body" }) do
+          local url = site.front:url("h2", { tag = tag, stall = stall, size = MIB })
+          siblings[index] = fanout.spawn(http.get, url, opts)
+        end
+        assert(http.get(upstream:await_url(tag, { stalled = 2 })))
+        local delay = abort_in(phase, site:url(phase.script, "h2"), site.meet)
+        local later = assert(http.get(site.front:url("h2"), opts))
+        upstream:release(tag)
+        for _, res in ipairs(assert(fanout.all(siblings))) do
+          assert.is_true(res.body == server.bytes(MIB))
+          assert.same(
+            { 2, later.headers["x-connection"] },
+            { res.version, res.headers["x-connection"] }
+          )
+        end
+        assert.equal(2, upstream:seen(tag).requests)
+        return delay
+      end)
+    end)
+  end
+
+  it("is seen within 100 ms in the TLS handshake", function()
+    promptly(function()
+      return abort_in(
+        {},
+        "https://127.0.0.1:" .. site.upstream:listen({ silent = site.tag }),
+        site.await
+      )
+    end)
+  end)
+
+  it("stops trying to connect", function()
+    local origin = site:another({ full = true })
+    local function connecting()
+      return process.read("/proc/net/tcp"):find((" 0100007F:%04X 02 "):format(origin.port)) ~= nil
+    end
+    fanout.run(function()
+      local task = fanout.spawn(http.get, origin.origin)
+      repeat
+        fanout.sleep(0.01)
+      until connecting() or task:done()
+      task:abort()
+      kit.fails("aborted", task:wait())
+      assert.is_false(connecting())
+    end)
+  end)
+
+  describe("by its signal", function()
+    it("returns `aborted` with the reason", function()
+      local controller = fanout.controller()
+      fanout.run(function()
+        local task =
+          fanout.spawn(http.get, site:url({ stall = "head" }), { signal = controller.signal })
+        site:meet({ stalled = 1 })
+        controller:abort("shutdown")
+        assert.equal("shutdown", kit.fails("aborted", task:wait()).reason)
+        site:await({ aborted = 1, open = 0 })
+      end)
+    end)
+
+    it("returns `timeout` for a timeout signal", function()
+      kit.fails(
+        "timeout",
+        http.get(site:url({ stall = "head" }), { signal = fanout.signal.timeout(0.05) })
+      )
+    end)
+
+    it("sends nothing if that has aborted already", function()
+      local opts = { signal = fanout.signal.aborted("early") }
+      assert.equal("early", kit.fails("aborted", http.post(site:url(), opts)).reason)
+      kit.fails("aborted", http.download(site:url(), site.dir .. "/file", opts))
+      assert.same({ 0, {} }, { site:seen().requests, process.list(site.dir) })
+    end)
+
+    it("is safe from a finalizer that runs amid other transfers", function()
+      local function on_collection(fn)
+        local proxy = rawget(_G, "newproxy")
+        if proxy then
+          getmetatable(proxy(true)).__gc = fn
+        else
+          setmetatable({}, { __gc = fn })
+        end
+      end
+      assert(fanout.each(kit.range(50), function()
+        local controller = fanout.controller()
+        local task =
+          fanout.spawn(http.get, site:url({ stall = "head" }), { signal = controller.signal })
+        on_collection(function()
+          controller:abort()
+        end)
+        assert.equal(200000, #assert(http.get(site:url({ size = 200000 }))).body)
+        while not controller.signal.aborted do
+          collectgarbage()
+        end
+        kit.fails("aborted", task:wait())
+      end, { limit = 10 }))
+      site:await({ active = 0 })
+    end)
+  end)
+
+  it("raises `cancelled` in a task that is cancelled", function()
+    local raised
+    kit.fails(
+      "timeout",
+      fanout.timeout(0.05, function()
+        raised = kit.raises(http.get, site:url({ stall = "head" }))
+      end)
+    )
+    kit.is_kind("cancelled", raised)
+  end)
+
+  it("is not kept open by a program started meanwhile", function()
+    fanout.run(function()
+      local task = fanout.spawn(http.get, site:url({ stall = "head" }))
+      site:meet({ stalled = 1 })
+      local child = process.start({ "sleep", "60" })
+      fanout.defer(function()
+        child:stop()
+      end)
+      task:abort()
+      kit.fails("aborted", task:wait())
+      site:await({ aborted = 1, open = 0 })
+    end)
+  end)
+
+  it("is one of 49 that close when the third of 50 fails", function()
+    local res, err, key = fanout.all(kit.range(50), function(index)
+      return http.get(
+        site:url(index == 3 and { after = 50, delay = 0.01, status = 500 } or { stall = "head" })
+      )
+    end)
+    assert.same({ 500, 3 }, { kit.fails("status", res, err).status, key })
+    -- The one connection left is the third's, idle in the pool.
+    site:await({ requests = 50, active = 0, aborted = 49, open = 1 })
+  end)
+
+  it("is one of 49 that are reset when the third of 50 fails on HTTP/2", function()
+    kit.fails(
+      "status",
+      fanout.all(kit.range(50), function(index)
+        local script = index == 3 and { after = 50, status = 500 } or { stall = "head" }
+        return http.get(site:url(script, "h2"), { tls = site.front.tls })
+      end)
+    )
+    site:await({ requests = 50, aborted = 49, open = 0 })
+  end)
+
+  it("is the stalled mirror's when a hedge wins", function()
+    local res = assert(fanout.any({
+      site:url({ stall = "head" }),
+      site:url({ status = 500 }),
+      site:url({ after = 3, body = "good" }),
+    }, http.get, { stagger = 0.02 }))
+    assert.equal("good", res.body)
+    site:await({ active = 0, aborted = 1 })
+  end)
+end)

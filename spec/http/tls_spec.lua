@@ -1,0 +1,226 @@
+-- TLS, HTTP/2 and proxies, against nginx and tinyproxy.
+local fanout = require("fanout")
+local http = require("fanout.http")
+local kit = require("spec.support.kit")
+local process = require("spec.support.process")
+local server = require("spec.support.server")
+local tinyproxy = require("spec.support.tinyproxy")
+local wire = require("spec.support.wire")
+
+describe("HTTPS", function()
+  local site =
+    wire.site({ setup = setup, teardown = teardown, before_each = before_each, tls = true })
+
+  local function get(via, script, opts)
+    opts = opts or {}
+    opts.tls = opts.tls or site.front.tls
+    return http.get(site:url(script, via), opts)
+  end
+
+  local function connections(responses)
+    local seen, count = {}, 0
+    for _, res in ipairs(responses) do
+      local id = res.headers["x-connection"]
+      count, seen[id] = count + (seen[id] and 0 or 1), true
+    end
+    return count
+  end
+
+  it("refuses a certificate from an unknown CA by default, before sending anything", function()
+    local url = site:url({}, "h1")
+    local err = kit.fails("tls", http.get(url))
+    assert.same({ url, false, 0 }, { err.url, err.retryable, site:seen().requests })
+    kit.contains(err.message, "certificate")
+  end)
+
+  it("trusts `ca_file`, and no other CA with it", function()
+    assert.equal("ok", assert(get("h1")).body)
+    kit.fails("tls", get("h1", {}, { tls = { ca_file = site.front.other_ca_file } }))
+  end)
+
+  it("refuses a certificate for another name", function()
+    kit.fails("tls", get("misnamed"))
+  end)
+
+  it("checks neither with verify = false", function()
+    assert(get("misnamed", {}, { tls = { verify = false } }))
+  end)
+
+  it("never lends a laxer call's connection or session to a stricter call", function()
+    for _, via in ipairs({ "h1", "h2" }) do
+      assert(get(via, {}, { tls = { verify = false } }))
+      assert(get(via))
+      kit.fails("tls", http.get(site:url({}, via)))
+      kit.fails("tls", get(via, {}, { tls = { verify = true } }))
+    end
+  end)
+
+  it("fails for a `ca_file` that is missing, and names it", function()
+    local res, err = get("h1", {}, { tls = { ca_file = site.dir .. "/absent.pem" } })
+    assert.is_nil(res)
+    kit.contains(err.message, "absent.pem")
+  end)
+
+  it("fails against a server that does not speak TLS", function()
+    local url = site.front.nginx:url("/"):gsub("^http", "https")
+    kit.fails("tls", http.get(url, { tls = site.front.tls }))
+  end)
+
+  it("presents a client certificate for the calls that give one", function()
+    local front = site.front
+    local tls =
+      { ca_file = front.tls.ca_file, cert_file = front.cert_file, key_file = front.key_file }
+    assert.equal("CN=client", assert(get("mutual", {}, { tls = tls })).headers["x-client"])
+    assert.equal(400, kit.fails("status", get("mutual")).status)
+  end)
+
+  it("is followed to from HTTP, as another origin", function()
+    local opts = { tls = site.front.tls, headers = { ["X-Api-Key"] = "secret" } }
+    assert.equal(2, assert(http.get(site:url({ redirect = site:url({}, "h2") }), opts)).version)
+    assert.is_nil(site:last().headers["x-api-key"])
+  end)
+
+  it("opens connections side by side where HTTP/2 is not offered", function()
+    local responses = assert(fanout.all(kit.range(10), function()
+      return get("h1", { after = 10 })
+    end))
+    assert.same({ 1.1, 10 }, { responses[1].version, connections(responses) })
+  end)
+
+  describe("with HTTP/2", function()
+    it("is the default where offered, and `http_version` chooses", function()
+      for _, case in ipairs({ { 2, "HTTP/2.0" }, { 1.1, "HTTP/1.1", 1.1 }, { 2, "HTTP/2.0", 2 } }) do
+        local res = assert(get("h2", {}, { http_version = case[3] }))
+        assert.same({ case[1], case[2] }, { res.version, res.headers["x-protocol"] })
+      end
+    end)
+
+    it("carries 100 requests to a cold host on one connection", function()
+      -- A CA file by another name shares no connection with earlier specs.
+      local tls = { ca_file = site.dir .. "/ca.pem" }
+      process.write(tls.ca_file, process.read(site.front.tls.ca_file))
+      local responses = assert(fanout.all(kit.range(100), function(index)
+        return get("h2", { after = 100, body = index }, { tls = tls })
+      end, { limit = 100 }))
+      assert.equal(1, connections(responses))
+      for index, res in ipairs(responses) do
+        assert.equal(index, tonumber(res.body))
+      end
+    end)
+
+    it("queues nothing when there are more requests than a connection may carry", function()
+      assert(fanout.each(kit.range(300), function()
+        return get("h2", { after = 300 }, { timeout = 15 })
+      end, { limit = 300 }))
+      assert.equal(300, site:seen().peak)
+    end)
+
+    it("sends and receives large bodies", function()
+      local opts = { body = server.bytes(3000000), tls = site.front.tls }
+      assert.is_true(assert(http.post(site:url({ echo = true }, "h2"), opts)).body == opts.body)
+    end)
+
+    it("gives repeated headers, HEAD and 204 as HTTP/1.1 does", function()
+      local res =
+        assert(get("h2", { status = 204, headers = { "X-A: 1", "X-A: 2", "Set-Cookie: a=1" } }))
+      assert.same(
+        { "", "1, 2", { "a=1" } },
+        { res.body, res.headers["X-A"], res.headers["set-cookie"] }
+      )
+      assert.equal(
+        "",
+        assert(http.head(site:url({ size = 10 }, "h2"), { tls = site.front.tls })).body
+      )
+    end)
+
+    it("fails for a stream that is cut short", function()
+      for _, framing in ipairs({ "length", "chunked" }) do
+        kit.fails("network", get("h2", { size = 100000, close = "body", framing = framing }))
+      end
+    end)
+
+    it("is not held up by a stream that nobody reads", function()
+      local paused = assert(get("h2", { size = 2 ^ 40 }, { stream = true }))
+      fanout.sleep(0.2)
+      local res, err = get("h2", { size = 3000000 }, { timeout = 10 })
+      paused:close()
+      assert.equal(3000000, #assert(res, err).body)
+    end)
+
+    it("loses no GET while the server retires connections", function()
+      assert.equal(
+        40,
+        assert(fanout.each(kit.range(40), function()
+          return get("brief")
+        end, { limit = 4 }))
+      )
+    end)
+
+    it("sends no POST twice while the server retires connections", function()
+      local outcomes = fanout.all_settled(kit.range(40), function(index)
+        return http.post(site:url({}, "brief"), { body = tostring(index), tls = site.front.tls })
+      end, { limit = 4 })
+      local arrived = {}
+      for _, request in ipairs(site:seen().log) do
+        assert.is_nil(arrived[request.body])
+        arrived[request.body] = true
+      end
+      for index, outcome in ipairs(outcomes) do
+        if outcome.value then
+          assert.is_true(arrived[tostring(index)])
+        elseif outcome.reason.retryable then
+          assert.is_nil(arrived[tostring(index)])
+        end
+      end
+    end)
+  end)
+
+  describe("and HTTP through a proxy", function()
+    local proxy, url
+
+    setup(function()
+      proxy = tinyproxy.start("BasicAuth alice hunter2")
+      url = proxy.url:gsub("//", "//alice:hunter2@")
+    end)
+
+    teardown(function()
+      proxy:stop()
+    end)
+
+    it("pass by way of `proxy` for that call alone", function()
+      assert.equal(
+        "data",
+        assert(http.post(site:url({ echo = true }), { proxy = url, body = "data" })).body
+      )
+      kit.contains(site:last().headers.via, "tinyproxy")
+      assert(http.get(site:url()))
+      assert.is_nil(site:last().headers.via)
+    end)
+
+    it("tunnel TLS, and show the origin's answer alone", function()
+      local res = assert(get("h2", { status = 201 }, { proxy = url }))
+      assert.same({ 201, 2 }, { res.status, res.version })
+      assert.is_nil(res.headers["proxy-agent"])
+      assert.is_nil(site:last().headers["proxy-authorization"])
+      kit.contains(proxy:log(), "CONNECT 127.0.0.1:" .. site.front.ports.h2)
+    end)
+
+    it("return a tunnelled stream at the origin's headers", function()
+      local res =
+        assert(get("h1", { status = 201, body = "inside" }, { proxy = url, stream = true }))
+      assert.same({ 201, "inside" }, { res.status, wire.drain(res) })
+    end)
+
+    it("still check the origin's certificate", function()
+      kit.fails("tls", get("misnamed", {}, { proxy = url }))
+    end)
+
+    it("fail when the proxy refuses, and do not go around it", function()
+      assert.equal(407, kit.fails("status", http.get(site:url(), { proxy = proxy.url })).status)
+      local res, err = get("h1", {}, { proxy = proxy.url, accept = true })
+      assert.is_nil(res)
+      kit.contains(err.message, "407")
+      assert.equal(0, site:seen().requests)
+    end)
+  end)
+end)
