@@ -140,6 +140,71 @@ function kit.raise_after(seconds, err)
   end
 end
 
+--- Work that waits until it is cancelled, and then appends `name` to `log` from its cleanup.
+--- The cleanup takes `cleanup_seconds`, if given.
+function kit.hang(log, name, cleanup_seconds)
+  return function()
+    local fanout = require("fanout")
+    fanout.defer(function()
+      if cleanup_seconds then
+        fanout.sleep(cleanup_seconds)
+      end
+      log[#log + 1] = name
+    end)
+    fanout.sleep(1000)
+    log[#log + 1] = name .. " was never cancelled"
+  end
+end
+
+--- Work that must not start.
+function kit.never()
+  error("work ran that should never have started")
+end
+
+--- "file.lua:line" for the caller's line, or for the line `offset` below it.
+function kit.here(offset)
+  local caller = debug.getinfo(2, "Sl")
+  return caller.short_src:match("[^/]*$") .. ":" .. caller.currentline + (offset or 0)
+end
+
+--- A signal that aborts with `reason` after `seconds`. Call it inside a task.
+function kit.abort_after(seconds, reason)
+  local fanout = require("fanout")
+  local controller = fanout.controller()
+  fanout.spawn(function()
+    fanout.sleep(seconds)
+    controller:abort(reason)
+  end)
+  return controller.signal
+end
+
+--- Watches work: `gauge.sleep(seconds)` sleeps and returns `seconds`, and the gauge keeps `active`,
+--- `peak` and the times of the `starts`.
+function kit.gauge()
+  local fanout, gauge = require("fanout"), { active = 0, peak = 0, starts = {} }
+  local function leave()
+    gauge.active = gauge.active - 1
+  end
+  function gauge.sleep(seconds)
+    gauge.active = gauge.active + 1
+    gauge.peak = math.max(gauge.peak, gauge.active)
+    gauge.starts[#gauge.starts + 1] = kit.elapsed()
+    fanout.defer(leave)
+    fanout.sleep(seconds)
+    return seconds
+  end
+  return gauge
+end
+
+--- A list that holds `value`, `count` times.
+function kit.copies(count, value)
+  local list = {}
+  for index = 1, count do
+    list[index] = value
+  end
+  return list
+end
+
 --- The list 1 .. count.
 function kit.range(count)
   local list = {}

@@ -1,0 +1,157 @@
+local fanout = require("fanout")
+local kit = require("spec.support.kit")
+
+local virtual, after, raise_after = kit.virtual, kit.after, kit.raise_after
+
+describe("fanout.defer", function()
+  -- Wraps `body` so that what its deferred function is told lands in `told`.
+  local function observed(told, body)
+    return function()
+      fanout.defer(function(ok, err)
+        told.ok, told.err = ok, err
+      end)
+      return body()
+    end
+  end
+
+  it("runs last first, after the function and its children", virtual(function()
+    local log = {}
+    fanout.run(function()
+      for index = 1, 3 do
+        fanout.defer(function()
+          fanout.sleep(index)
+          log[#log + 1] = index .. " at " .. ("%d"):format(kit.elapsed())
+        end)
+      end
+      fanout.spawn(fanout.sleep, 10)
+    end)
+    assert.same({ "3 at 13", "2 at 15", "1 at 16" }, log)
+  end))
+
+  it("is told of success", virtual(function()
+    local told = {}
+    assert.equal("value", fanout.run(observed(told, after(1, "value"))))
+    assert.same({ ok = true }, told)
+  end))
+
+  it("is told of a returned or a raised failure", virtual(function()
+    local returned, raised = {}, {}
+    fanout.run(observed(returned, after(1, nil, "bad")))
+    kit.raises(fanout.run, observed(raised, raise_after(1, "boom")))
+    assert.same({ ok = false, err = "bad" }, returned)
+    assert.same({ ok = false, err = "boom" }, raised)
+  end))
+
+  it("is told of a child's uncollected failure", virtual(function()
+    local told = {}
+    fanout.run(observed(told, function()
+      fanout.spawn(after(1, nil, "child"))
+    end))
+    assert.same({ ok = false, err = "child" }, told)
+  end))
+
+  it("is told of cancellation", virtual(function()
+    local told = {}
+    fanout.timeout(1, observed(told, after(9)))
+    assert.is_false(told.ok)
+    kit.is_kind("cancelled", told.err)
+  end))
+
+  it("finishes two waiting functions of a cancelled task, and nothing after the wait", virtual(function()
+    local log = {}
+    kit.fails("timeout", fanout.timeout(1, function()
+      fanout.defer(function()
+        log[#log + 1] = fanout.all({ after(1, "first") })[1]
+      end)
+      kit.hang(log, "second", 1)()
+    end))
+    assert.same({ "second", "first" }, log)
+    assert.equal(3, kit.elapsed())
+  end))
+
+  it("fixes the outcome once it starts, and is shielded", virtual(function()
+    local task = fanout.spawn(function()
+      fanout.defer(after(3))
+      return "kept"
+    end)
+    fanout.sleep(1)
+    task:abort()
+    assert.equal("kept", task:wait())
+    assert.equal(3, kit.elapsed())
+  end))
+
+  it("keeps the value of a task whose deadline passes during its cleanup", virtual(function()
+    assert.equal("kept", fanout.timeout(1, function()
+      fanout.defer(after(3))
+      return "kept"
+    end))
+  end))
+
+  it("does not change the outcome by what it returns", virtual(function()
+    assert.equal("kept", fanout.run(function()
+      fanout.defer(after(0, nil, "ignored"))
+      return "kept"
+    end))
+  end))
+
+  it("fails a task that had succeeded by raising, and the others still run", virtual(function()
+    local told, err = {}, {}
+    assert.equal(err, kit.raises(fanout.run, observed(told, function()
+      fanout.defer(raise_after(1, err))
+      return "lost"
+    end)))
+    assert.is_false(told.ok)
+    assert.equal(err, told.err)
+  end))
+
+  it("raises the first of two errors and reports the second", virtual(function()
+    assert.equal("first", kit.raises(fanout.run, function()
+      fanout.defer(raise_after(1, "second"))
+      fanout.defer(raise_after(1, "first"))
+    end))
+    assert.same({ "second" }, kit.reported())
+  end))
+
+  it("gives each function 5 s of its own", virtual(function()
+    fanout.run(function()
+      fanout.defer(after(4.9))
+      fanout.defer(after(4.9))
+    end)
+    assert.equal(9.8, kit.elapsed())
+  end))
+
+  it("cancels and reports one that overruns, and goes on to the next", virtual(function()
+    local err
+    assert.equal("kept", fanout.run(function()
+      fanout.defer(after(1))
+      fanout.defer(function()
+        err = kit.raises(fanout.sleep, 100)
+        fanout.sleep(100)
+      end)
+      return "kept"
+    end))
+    kit.is_kind("cancelled", err)
+    assert.same({ 6, 1 }, { kit.elapsed(), #kit.reported() })
+  end))
+
+  it("waits for children and cleanup that a deferred function adds", virtual(function()
+    local log = {}
+    fanout.run(fanout.defer, function()
+      fanout.defer(function()
+        log[#log + 1] = "deferred"
+      end)
+      fanout.spawn(function()
+        fanout.sleep(1)
+        log[#log + 1] = "child"
+      end)
+    end)
+    table.sort(log)
+    assert.same({ "child", "deferred" }, log)
+  end))
+
+  it("raises outside a task", function()
+    kit.misuse(function()
+      fanout.defer(kit.never)
+    end, "defer")
+  end)
+end)
