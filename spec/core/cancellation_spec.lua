@@ -1,7 +1,8 @@
 local fanout = require("fanout")
 local kit = require("spec.support.kit")
 
-local virtual, after = kit.virtual, kit.after
+local after = kit.after
+local it_virtually = kit.on_virtual_time(it)
 
 describe("cancellation", function()
   local function settled_future()
@@ -61,7 +62,7 @@ describe("cancellation", function()
   }
 
   for name, wait in pairs(blocking) do
-    it("is raised by " .. name .. ", now and every later time", virtual(function()
+    it_virtually("is raised by " .. name .. ", now and every later time", function()
       local first, second
       kit.fails("timeout", fanout.timeout(1, function()
         first, second = kit.raises(wait), kit.raises(wait)
@@ -69,21 +70,21 @@ describe("cancellation", function()
       kit.is_kind("cancelled", first)
       kit.is_kind("cancelled", second)
       assert.equal(1, kit.elapsed())
-    end))
+    end)
   end
 
   for name, wait in pairs(immediate) do
-    it("sticks after a pcall, even for " .. name, virtual(function()
+    it_virtually("sticks after a pcall, even for " .. name, function()
       local err
       kit.fails("timeout", fanout.timeout(1, function()
         pcall(fanout.sleep, 100)
         err = kit.raises(wait)
       end))
       kit.is_kind("cancelled", err)
-    end))
+    end)
   end
 
-  it("carries the reason down the whole tree", virtual(function()
+  it_virtually("carries the reason down the whole tree", function()
     local err
     local task = fanout.spawn(fanout.all, { function()
       err = kit.raises(fanout.sleep, 100)
@@ -92,9 +93,9 @@ describe("cancellation", function()
     task:abort("shutdown")
     task:wait()
     assert.equal("shutdown", kit.is_kind("cancelled", err).reason)
-  end))
+  end)
 
-  it("unwinds a tree 1,000 deep, innermost first", virtual(function()
+  it_virtually("unwinds a tree 1,000 deep, innermost first", function()
     local log = {}
     local function descend(depth)
       fanout.defer(function()
@@ -104,23 +105,23 @@ describe("cancellation", function()
     end
     kit.fails("timeout", fanout.timeout(1, descend, 1000))
     assert.same(kit.range(1000), log)
-  end))
+  end)
 
-  it("discards the value of a task that caught it", virtual(function()
+  it_virtually("discards the value of a task that caught it", function()
     kit.fails("timeout", fanout.timeout(1, function()
       pcall(fanout.sleep, 100)
       return "too late"
     end))
-  end))
+  end)
 
-  it("keeps a child spawned afterwards from running", virtual(function()
+  it_virtually("keeps a child spawned afterwards from running", function()
     kit.fails("timeout", fanout.timeout(1, function()
       pcall(fanout.sleep, 100)
       fanout.spawn(kit.never)
     end))
-  end))
+  end)
 
-  it("beats a completion in the same turn, whichever came first", virtual(function()
+  it_virtually("beats a completion in the same turn, whichever came first", function()
     for _, resolve_first in ipairs({ true, false }) do
       local future, err = fanout.future(), nil
       local task = fanout.spawn(function()
@@ -135,13 +136,13 @@ describe("cancellation", function()
       kit.fails("aborted", task:wait())
       kit.is_kind("cancelled", err)
     end
-  end))
+  end)
 
-  it("beats a sleep that ends at the deadline", virtual(function()
+  it_virtually("beats a sleep that ends at the deadline", function()
     kit.fails("timeout", fanout.timeout(1, after(1, "tie")))
-  end))
+  end)
 
-  it("abandons a task that swallows it 1,000 times, cleans up and reports it", virtual(function()
+  it_virtually("abandons a task that swallows it 1,000 times, cleans up and reports it", function()
     local swallowed, cleaned = 0, 0
     kit.fails("timeout", fanout.timeout(1, function()
       fanout.defer(function()
@@ -155,9 +156,9 @@ describe("cancellation", function()
     end))
     assert.is_true(swallowed >= 999 and swallowed <= 1001, swallowed .. " were swallowed")
     assert.same({ 1, 1 }, { cleaned, #kit.reported() })
-  end))
+  end)
 
-  it("lets a task swallow it 990 times and end by itself", virtual(function()
+  it_virtually("lets a task swallow it 990 times and end by itself", function()
     local finished = false
     kit.fails("timeout", fanout.timeout(1, function()
       for _ = 1, 990 do
@@ -166,32 +167,32 @@ describe("cancellation", function()
       finished = true
     end))
     assert.is_true(finished)
-  end))
+  end)
 end)
 
 describe("fanout.pcall", function()
-  it("is pcall for values and errors, across waits", virtual(function()
+  it_virtually("is pcall for values and errors, across waits", function()
     assert.same(kit.pack(true, 1, nil), kit.pack(fanout.pcall(after(1, 1, nil))))
     assert.same({ true, nil, "bad" }, { fanout.pcall(after(1, nil, "bad")) })
     assert.same({ false, "boom" }, { fanout.pcall(error, "boom", 0) })
     local err = fanout.error("timeout", "mine")
     assert.equal(err, select(2, fanout.pcall(kit.raise_after(1, err))))
-  end))
+  end)
 
   it("works outside a task", function()
     assert.same({ true, true }, { fanout.pcall(fanout.sleep, 0) })
   end)
 
-  it("lets cancellation through", virtual(function()
+  it_virtually("lets cancellation through", function()
     kit.fails("timeout", fanout.timeout(1, function()
       fanout.pcall(fanout.sleep, 100)
       kit.never()
     end))
-  end))
+  end)
 end)
 
 describe("fanout.shield", function()
-  it("holds cancellation, returns normally, and the next wait raises", virtual(function()
+  it_virtually("holds cancellation, returns normally, and the next wait raises", function()
     local value, err
     kit.fails("timeout", fanout.timeout(1, function()
       value = fanout.shield(function(argument)
@@ -203,32 +204,32 @@ describe("fanout.shield", function()
     end))
     kit.is_kind("cancelled", err)
     assert.same({ "kept", 3 }, { value, kit.elapsed() })
-  end))
+  end)
 
-  it("lets a task that is already cancelled wait and start work", virtual(function()
+  it_virtually("lets a task that is already cancelled wait and start work", function()
     local results
     kit.fails("timeout", fanout.timeout(1, function()
       pcall(fanout.sleep, 100)
       results = fanout.shield(fanout.all, { after(1, "a"), after(2, "b") })
     end))
     assert.same({ "a", "b" }, results)
-  end))
+  end)
 
-  it("covers the work that it waits for", virtual(function()
+  it_virtually("covers the work that it waits for", function()
     local results = {}
     kit.fails("timeout", fanout.timeout(1, fanout.shield, function()
       results[1] = fanout.all({ after(2, "entry") })[1]
       results[2] = fanout.spawn(after(1, "child")):wait()
     end))
     assert.same({ "entry", "child" }, results)
-  end))
+  end)
 
-  it("does not hold a deadline set inside it", virtual(function()
+  it_virtually("does not hold a deadline set inside it", function()
     kit.fails("timeout", fanout.shield(fanout.timeout, 1, fanout.sleep, 100))
     assert.equal(1, kit.elapsed())
-  end))
+  end)
 
-  it("holds until the outermost one ends", virtual(function()
+  it_virtually("holds until the outermost one ends", function()
     kit.fails("timeout", fanout.timeout(1, function()
       fanout.shield(function()
         fanout.shield(fanout.sleep, 2)
@@ -237,17 +238,17 @@ describe("fanout.shield", function()
       fanout.sleep(100)
     end))
     assert.equal(4, kit.elapsed())
-  end))
+  end)
 
-  it("ends when its function raises", virtual(function()
+  it_virtually("ends when its function raises", function()
     kit.fails("timeout", fanout.timeout(1, function()
       pcall(fanout.shield, kit.raise_after(2, "boom"))
       fanout.sleep(100)
     end))
     assert.equal(2, kit.elapsed())
-  end))
+  end)
 
-  it("is not a task: children and cleanup belong to its caller", virtual(function()
+  it_virtually("is not a task: children and cleanup belong to its caller", function()
     local log = {}
     kit.fails("timeout", fanout.timeout(1, function()
       fanout.shield(function()
@@ -259,5 +260,5 @@ describe("fanout.shield", function()
       log[#log + 1] = "returned"
     end))
     assert.same({ "returned", "child", "deferred" }, log)
-  end))
+  end)
 end)

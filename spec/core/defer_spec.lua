@@ -1,7 +1,8 @@
 local fanout = require("fanout")
 local kit = require("spec.support.kit")
 
-local virtual, after, raise_after = kit.virtual, kit.after, kit.raise_after
+local after, raise_after = kit.after, kit.raise_after
+local it_virtually = kit.on_virtual_time(it)
 
 describe("fanout.defer", function()
   -- Wraps `body` so that what its deferred function is told lands in `told`.
@@ -14,7 +15,7 @@ describe("fanout.defer", function()
     end
   end
 
-  it("runs last first, after the function and its children", virtual(function()
+  it_virtually("runs last first, after the function and its children", function()
     local log = {}
     fanout.run(function()
       for index = 1, 3 do
@@ -26,38 +27,38 @@ describe("fanout.defer", function()
       fanout.spawn(fanout.sleep, 10)
     end)
     assert.same({ "3 at 13", "2 at 15", "1 at 16" }, log)
-  end))
+  end)
 
-  it("is told of success", virtual(function()
+  it_virtually("is told of success", function()
     local told = {}
     assert.equal("value", fanout.run(observed(told, after(1, "value"))))
     assert.same({ ok = true }, told)
-  end))
+  end)
 
-  it("is told of a returned or a raised failure", virtual(function()
+  it_virtually("is told of a returned or a raised failure", function()
     local returned, raised = {}, {}
     fanout.run(observed(returned, after(1, nil, "bad")))
     kit.raises(fanout.run, observed(raised, raise_after(1, "boom")))
     assert.same({ ok = false, err = "bad" }, returned)
     assert.same({ ok = false, err = "boom" }, raised)
-  end))
+  end)
 
-  it("is told of a child's uncollected failure", virtual(function()
+  it_virtually("is told of a child's uncollected failure", function()
     local told = {}
     fanout.run(observed(told, function()
       fanout.spawn(after(1, nil, "child"))
     end))
     assert.same({ ok = false, err = "child" }, told)
-  end))
+  end)
 
-  it("is told of cancellation", virtual(function()
+  it_virtually("is told of cancellation", function()
     local told = {}
     fanout.timeout(1, observed(told, after(9)))
     assert.is_false(told.ok)
     kit.is_kind("cancelled", told.err)
-  end))
+  end)
 
-  it("finishes two waiting functions of a cancelled task, and nothing after the wait", virtual(function()
+  it_virtually("finishes two waiting functions of a cancelled task, and nothing after the wait", function()
     local log = {}
     kit.fails("timeout", fanout.timeout(1, function()
       fanout.defer(function()
@@ -67,9 +68,9 @@ describe("fanout.defer", function()
     end))
     assert.same({ "second", "first" }, log)
     assert.equal(3, kit.elapsed())
-  end))
+  end)
 
-  it("fixes the outcome once it starts, and is shielded", virtual(function()
+  it_virtually("fixes the outcome once it starts, and is shielded", function()
     local task = fanout.spawn(function()
       fanout.defer(after(3))
       return "kept"
@@ -78,23 +79,23 @@ describe("fanout.defer", function()
     task:abort()
     assert.equal("kept", task:wait())
     assert.equal(3, kit.elapsed())
-  end))
+  end)
 
-  it("keeps the value of a task whose deadline passes during its cleanup", virtual(function()
+  it_virtually("keeps the value of a task whose deadline passes during its cleanup", function()
     assert.equal("kept", fanout.timeout(1, function()
       fanout.defer(after(3))
       return "kept"
     end))
-  end))
+  end)
 
-  it("does not change the outcome by what it returns", virtual(function()
+  it_virtually("does not change the outcome by what it returns", function()
     assert.equal("kept", fanout.run(function()
       fanout.defer(after(0, nil, "ignored"))
       return "kept"
     end))
-  end))
+  end)
 
-  it("fails a task that had succeeded by raising, and the others still run", virtual(function()
+  it_virtually("fails a task that had succeeded by raising, and the others still run", function()
     local told, err = {}, {}
     assert.equal(err, kit.raises(fanout.run, observed(told, function()
       fanout.defer(raise_after(1, err))
@@ -102,25 +103,25 @@ describe("fanout.defer", function()
     end)))
     assert.is_false(told.ok)
     assert.equal(err, told.err)
-  end))
+  end)
 
-  it("raises the first of two errors and reports the second", virtual(function()
+  it_virtually("raises the first of two errors and reports the second", function()
     assert.equal("first", kit.raises(fanout.run, function()
       fanout.defer(raise_after(1, "second"))
       fanout.defer(raise_after(1, "first"))
     end))
     assert.same({ "second" }, kit.reported())
-  end))
+  end)
 
-  it("gives each function 5 s of its own", virtual(function()
+  it_virtually("gives each function 5 s of its own", function()
     fanout.run(function()
       fanout.defer(after(4.9))
       fanout.defer(after(4.9))
     end)
     assert.equal(9.8, kit.elapsed())
-  end))
+  end)
 
-  it("cancels and reports one that overruns, and goes on to the next", virtual(function()
+  it_virtually("cancels and reports one that overruns, and goes on to the next", function()
     local err
     assert.equal("kept", fanout.run(function()
       fanout.defer(after(1))
@@ -132,9 +133,9 @@ describe("fanout.defer", function()
     end))
     kit.is_kind("cancelled", err)
     assert.same({ 6, 1 }, { kit.elapsed(), #kit.reported() })
-  end))
+  end)
 
-  it("waits for children and cleanup that a deferred function adds", virtual(function()
+  it_virtually("waits for children and cleanup that a deferred function adds", function()
     local log = {}
     fanout.run(fanout.defer, function()
       fanout.defer(function()
@@ -147,7 +148,7 @@ describe("fanout.defer", function()
     end)
     table.sort(log)
     assert.same({ "child", "deferred" }, log)
-  end))
+  end)
 
   it("raises outside a task", function()
     kit.misuse(function()

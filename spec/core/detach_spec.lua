@@ -1,52 +1,53 @@
 local fanout = require("fanout")
 local kit = require("spec.support.kit")
 
-local virtual, after = kit.virtual, kit.after
+local after = kit.after
+local it_virtually = kit.on_virtual_time(it)
 
 describe("fanout.detach", function()
-  it("passes arguments, and outlives its caller", virtual(function()
+  it_virtually("passes arguments, and outlives its caller", function()
     local task = fanout.run(fanout.detach, function(...)
       fanout.sleep(2)
       return ...
     end, "a", "b")
     assert.same({ 0, false }, { kit.elapsed(), task:done() })
     assert.same({ "a", "b" }, { task:wait() })
-  end))
+  end)
 
-  it("survives a caller that is cancelled", virtual(function()
+  it_virtually("survives a caller that is cancelled", function()
     local task
     kit.fails("timeout", fanout.timeout(1, function()
       task = fanout.detach(after(3, "alive"))
       task:wait()
     end))
     assert.equal("alive", task:wait())
-  end))
+  end)
 
-  it("can be started by a task that is already cancelled", virtual(function()
+  it_virtually("can be started by a task that is already cancelled", function()
     local task
     fanout.timeout(1, function()
       pcall(fanout.sleep, 100)
       task = fanout.detach(after(1, "alive"))
     end)
     assert.equal("alive", task:wait())
-  end))
+  end)
 
-  it("lets anyone wait for it, and only be watched by a combinator", virtual(function()
+  it_virtually("lets anyone wait for it, and only be watched by a combinator", function()
     local task = fanout.detach(after(2, "shared"))
     assert.equal("quick", fanout.race({ task, after(1, "quick") }))
     assert.same({ "shared", "shared" }, fanout.all({ 1, 2 }, function()
       return task:wait()
     end))
-  end))
+  end)
 
-  it("can be aborted, which is not reported", virtual(function()
+  it_virtually("can be aborted, which is not reported", function()
     local log = {}
     local task = fanout.detach(kit.hang(log, "cleaned"))
     fanout.sleep(1)
     task:abort()
     kit.fails("aborted", task:wait())
     assert.same({ "cleaned" }, log)
-  end))
+  end)
 
   it("reports an uncollected failure, raised or returned, and spares the caller", function()
     assert.equal("fine", kit.run(function()

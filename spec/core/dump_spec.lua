@@ -1,7 +1,7 @@
 local fanout = require("fanout")
 local kit = require("spec.support.kit")
 
-local virtual = kit.virtual
+local it_virtually = kit.on_virtual_time(it)
 
 describe("fanout.dump", function()
   local function line_with(text, part)
@@ -17,7 +17,7 @@ describe("fanout.dump", function()
     assert.is_string(fanout.dump())
   end)
 
-  it("says where each task waits, on what, and for how long", virtual(function()
+  it_virtually("says where each task waits, on what, and for how long", function()
     local future, pool, sites = fanout.future(), fanout.pool(1), {}
     fanout.spawn(function()
       sites.sleep = kit.here(1)
@@ -39,9 +39,9 @@ describe("fanout.dump", function()
       kit.contains(line, subject)
       kit.contains(line:gsub("%.lua:%d+", ""), "37")
     end
-  end))
+  end)
 
-  it("shows a child below its parent, and drops tasks that have ended", virtual(function()
+  it_virtually("shows a child below its parent, and drops tasks that have ended", function()
     local parent, child
     local task = fanout.spawn(function()
       fanout.spawn(function()
@@ -57,5 +57,5 @@ describe("fanout.dump", function()
     assert.is_true(line_with(text, parent):find("%w") < line_with(text, child):find("%w"))
     task:wait()
     assert.is_nil(fanout.dump():find(child, 1, true))
-  end))
+  end)
 end)

@@ -1,7 +1,8 @@
 local fanout = require("fanout")
 local kit = require("spec.support.kit")
 
-local virtual, after, raise_after = kit.virtual, kit.after, kit.raise_after
+local after, raise_after = kit.after, kit.raise_after
+local it_virtually = kit.on_virtual_time(it)
 
 -- A callback that appends its arguments to `log`.
 local function recorder(log)
@@ -11,23 +12,23 @@ local function recorder(log)
 end
 
 describe("fanout.each", function()
-  it("returns how many succeeded", virtual(function()
+  it_virtually("returns how many succeeded", function()
     assert.same({ 3 }, { fanout.each({ after(1, "a"), after(2), after(1, false) }) })
     assert.same({ 0 }, { fanout.each({}) })
-  end))
+  end)
 
-  it("fails as all does", virtual(function()
+  it_virtually("fails as all does", function()
     local log = {}
     assert.same({ nil, "bad", 2 }, { fanout.each({ kit.hang(log, "a"), after(1, nil, "bad") }) })
     assert.equal("boom", kit.raises(fanout.each, { kit.hang(log, "b"), raise_after(1, "boom") }))
     assert.same({ "a", "b" }, log)
-  end))
+  end)
 
   for name, options in pairs({
     ["alone"] = { limit = 8 },
     ["with ordered callbacks"] = { limit = 8, ordered = true, on_result = fanout.yield },
   }) do
-    it("keeps neither items nor results, " .. name, virtual(function()
+    it_virtually("keeps neither items nor results, " .. name, function()
       local pulled, memory = 0, {}
       local function items()
         pulled = pulled + 1
@@ -41,50 +42,50 @@ describe("fanout.each", function()
         return { item }
       end, options))
       assert.is_true(memory[3] - memory[1] < 100)
-    end))
+    end)
   end
 end)
 
 describe("on_result", function()
-  it("gets value, key and item in completion order: 2, 3, 1 for 100, 1, 1", virtual(function()
+  it_virtually("gets value, key and item in completion order: 2, 3, 1 for 100, 1, 1", function()
     local log = {}
     fanout.each({ 100, 1, 1 }, function(seconds, key)
       return after(seconds, "value " .. key)()
     end, { limit = 2, on_result = recorder(log) })
     assert.same({ { "value 2", 2, 1 }, { "value 3", 3, 1 }, { "value 1", 1, 100 } }, log)
-  end))
+  end)
 
-  it("gets names as keys, and the items of an iterator", virtual(function()
+  it_virtually("gets names as keys, and the items of an iterator", function()
     local log = {}
     fanout.each({ name = "x" }, after(0, "X"), { on_result = recorder(log) })
     fanout.each(("y"):gmatch("."), after(0, "Y"), { on_result = recorder(log) })
     assert.same({ { "X", "name", "x" }, { "Y", 1, "y" } }, log)
-  end))
+  end)
 
-  it("is called one at a time, and the call waits for the last", virtual(function()
+  it_virtually("is called one at a time, and the call waits for the last", function()
     local began = {}
     assert.equal(3, fanout.each({ 1, 1, 1 }, kit.gauge().sleep, { on_result = function()
       began[#began + 1] = kit.elapsed()
       fanout.sleep(2)
     end }))
     assert.same({ { 1, 3, 5 }, 7 }, { began, kit.elapsed() })
-  end))
+  end)
 
-  it("holds new starts back while it waits", virtual(function()
+  it_virtually("holds new starts back while it waits", function()
     local gauge = kit.gauge()
     fanout.each({ 1, 1, 1 }, gauge.sleep, { limit = 1, on_result = after(10) })
     assert.same({ 0, 11, 22 }, gauge.starts)
-  end))
+  end)
 
-  it("fails the call by raising or by returning a failure", virtual(function()
+  it_virtually("fails the call by raising or by returning a failure", function()
     local log = {}
     local work = { after(1, "a"), kit.hang(log, "cut") }
     assert.equal("boom", kit.raises(fanout.each, work, { on_result = raise_after(1, "boom") }))
     local value, err = fanout.each(work, { on_result = after(1, nil, "disk full") })
     assert.same({ nil, "disk full", { "cut", "cut" } }, { value, err, log })
-  end))
+  end)
 
-  it("is not interrupted by the timeout or the signal", virtual(function()
+  it_virtually("is not interrupted by the timeout or the signal", function()
     for option, kind in pairs({ timeout = "timeout", signal = "aborted" }) do
       local finished = false
       kit.fails(kind, fanout.each({ after(1), after(100) }, {
@@ -96,35 +97,35 @@ describe("on_result", function()
       assert.is_true(finished)
     end
     assert.equal(42, kit.elapsed())
-  end))
+  end)
 
-  it("is cancelled along with the caller", virtual(function()
+  it_virtually("is cancelled along with the caller", function()
     kit.fails("timeout", fanout.timeout(2, fanout.each, { after(1) }, { on_result = after(100) }))
     assert.equal(2, kit.elapsed())
-  end))
+  end)
 end)
 
 describe("on_failure", function()
-  it("gets error, key and item, and the batch goes on", virtual(function()
+  it_virtually("gets error, key and item, and the batch goes on", function()
     local log, work = {}, { after(2, nil, "bad"), raise_after(1, "boom"), after(3, "good") }
     assert.equal(1, fanout.each({ "x", "y", "z" }, function(_, key)
       return work[key]()
     end, { on_failure = recorder(log) }))
     assert.same({ { "boom", 2, "y" }, { "bad", 1, "x" } }, log)
-  end))
+  end)
 
-  it("fails the call by raising or by returning a failure", virtual(function()
+  it_virtually("fails the call by raising or by returning a failure", function()
     local work = { after(1, nil, "bad"), kit.never }
     local options = { limit = 1, on_failure = raise_after(1, "boom") }
     assert.equal("boom", kit.raises(fanout.each, work, options))
     options.on_failure = after(1, nil, "log full")
     assert.equal("log full", (select(2, fanout.each(work, options))))
-  end))
+  end)
 
   for option, kind in pairs({ timeout = "timeout", signal = "aborted" }) do
     for _, ordered in ipairs({ false, true }) do
       local name = "shares out every started entry with on_result, when cut short by its %s%s"
-      it(name:format(option, ordered and ", in order" or ""), virtual(function()
+      it_virtually(name:format(option, ordered and ", in order" or ""), function()
         local gauge, seen = kit.gauge(), {}
         local function note(what, key)
           seen[key] = (seen[key] or "") .. what
@@ -141,20 +142,20 @@ describe("on_failure", function()
           end,
         }))
         assert.same({ kind, "result", "result", kind }, seen)
-      end))
+      end)
     end
   end
 
-  it("hears nothing of entries that never started", virtual(function()
+  it_virtually("hears nothing of entries that never started", function()
     local log = {}
     local options = { limit = 1, timeout = 1, on_result = kit.never, on_failure = recorder(log) }
     kit.fails("timeout", fanout.each({ after(9), kit.never }, options))
     assert.same({ 1, 1 }, { #log, log[1][2] })
-  end))
+  end)
 end)
 
 describe("ordered", function()
-  it("delivers results and failures in input order", virtual(function()
+  it_virtually("delivers results and failures in input order", function()
     local log = {}
     local function note(value)
       log[#log + 1] = value
@@ -162,9 +163,9 @@ describe("ordered", function()
     local work = { after(3, "a"), after(1, nil, "b"), after(2, "c") }
     assert.equal(2, fanout.each(work, { ordered = true, on_result = note, on_failure = note }))
     assert.same({ "a", "b", "c" }, log)
-  end))
+  end)
 
-  it("runs ahead of a slow entry, but by no more than twice the limit", virtual(function()
+  it_virtually("runs ahead of a slow entry, but by no more than twice the limit", function()
     local gauge, durations, started, keys = kit.gauge(), kit.copies(50, 1), nil, {}
     durations[1] = 100
     fanout.spawn(function()
@@ -176,5 +177,5 @@ describe("ordered", function()
     end })
     assert.is_true(started == 8 or started == 9, started .. " started")
     assert.same({ kit.range(50), 4 }, { keys, gauge.peak })
-  end))
+  end)
 end)

@@ -1,7 +1,8 @@
 local fanout = require("fanout")
 local kit = require("spec.support.kit")
 
-local virtual, after, raise_after = kit.virtual, kit.after, kit.raise_after
+local after, raise_after = kit.after, kit.raise_after
+local it_virtually = kit.on_virtual_time(it)
 
 describe("items", function()
   it("are passed with their keys, and results have the same keys", function()
@@ -59,42 +60,42 @@ describe("an iterator", function()
     end, tostring))
   end)
 
-  it("is pulled only when an entry can start, and not after its end", virtual(function()
+  it_virtually("is pulled only when an entry can start, and not after its end", function()
     local pulls = {}
     assert.equal(4, fanout.each(counter(4, pulls), after(1), { limit = 2 }))
     assert.same({ 0, 0, 1, 1, 2 }, pulls)
-  end))
+  end)
 
-  it("is pulled only when the stagger allows", virtual(function()
+  it_virtually("is pulled only when the stagger allows", function()
     local pulls = {}
     assert.equal("a", fanout.any(counter(math.huge, pulls), after(5, "a"), { stagger = 2 }))
     assert.same({ 0, 2, 4 }, pulls)
-  end))
+  end)
 
-  it("is pulled once to join a pool's queue", virtual(function()
+  it_virtually("is pulled once to join a pool's queue", function()
     local pulls = {}
     fanout.each(counter(3, pulls), after(1), { limit = fanout.pool(1) })
     assert.same({ 0, 0, 1, 2 }, pulls)
-  end))
+  end)
 
-  it("may wait while entries run on", virtual(function()
+  it_virtually("may wait while entries run on", function()
     local ended = {}
     fanout.each(counter(2, {}, 10), after(1), { on_result = function()
       ended[#ended + 1] = kit.elapsed()
     end })
     assert.same({ { 11, 21 }, 30 }, { ended, kit.elapsed() })
-  end))
+  end)
 
-  it("is cancelled in its wait when the call is decided", virtual(function()
+  it_virtually("is cancelled in its wait when the call is decided", function()
     assert.equal("a", fanout.any(counter(9, {}, 10), after(1, "a")))
     assert.equal(11, kit.elapsed())
     assert.same({ nil, "bad", 1 }, { fanout.all(counter(9, {}, 10), after(1, nil, "bad")) })
     kit.fails("timeout", fanout.each(counter(9, {}, 10), kit.never, { timeout = 1 }))
     assert.equal(23, kit.elapsed())
-  end))
+  end)
 
   for _, name in ipairs({ "all", "race", "any", "each" }) do
-    it("fails " .. name .. " by raising or by returning a failure", virtual(function()
+    it_virtually("fails " .. name .. " by raising or by returning a failure", function()
       local log = {}
       local function one_then(fail)
         local steps = { fail, after(0, "item") }
@@ -106,34 +107,34 @@ describe("an iterator", function()
       assert.equal("boom", kit.raises(fanout[name], one_then(raise_after(1, "boom")), work))
       local value, err = fanout[name](one_then(after(1, nil, "unreadable")), work)
       assert.same({ nil, "unreadable", { "cut", "cut" } }, { value, err, log })
-    end))
+    end)
   end
 
-  it("fails all_settled with its error", virtual(function()
+  it_virtually("fails all_settled with its error", function()
     assert.equal("unreadable", (select(2, fanout.all_settled(after(1, nil, "unreadable"), kit.never))))
     assert.equal("boom", kit.raises(fanout.all_settled, raise_after(1, "boom"), kit.never))
-  end))
+  end)
 
-  it("is not pulled after a stop, but an item already pulled still runs", virtual(function()
+  it_virtually("is not pulled after a stop, but an item already pulled still runs", function()
     local pulls, ran = {}, {}
     kit.fails("aborted", fanout.each(counter(9, pulls), function(item)
       ran[#ran + 1] = item
       fanout.sleep(2)
     end, { limit = fanout.pool(1), stop = kit.abort_after(1) }))
     assert.same({ { 1, 2 }, 2 }, { ran, #pulls })
-  end))
+  end)
 
-  it("does not lose the item that it was fetching when the stop came", virtual(function()
+  it_virtually("does not lose the item that it was fetching when the stop came", function()
     local ran = {}
     kit.fails("aborted", fanout.each(counter(9, {}, 2), function(item)
       ran[#ran + 1] = item
     end, { stop = kit.abort_after(3) }))
     assert.same({ 1, 2 }, ran)
-  end))
+  end)
 end)
 
 describe("tasks and futures as entries", function()
-  it("mix with functions, settled or not", virtual(function()
+  it_virtually("mix with functions, settled or not", function()
     local early, late, ended = fanout.future(), fanout.future(), fanout.spawn(after(0, "ended"))
     early:resolve("early")
     ended:wait()
@@ -146,9 +147,9 @@ describe("tasks and futures as entries", function()
       { "early", "late", "ended", "task", "task", "function" },
       fanout.all({ early, late, ended, task, task, after(1, "function") })
     )
-  end))
+  end)
 
-  it("take no slot", virtual(function()
+  it_virtually("take no slot", function()
     for _, limit in ipairs({ 1, fanout.pool(1) }) do
       local future = fanout.future()
       local results = fanout.all({ future, fanout.spawn(future.wait, future), function()
@@ -157,42 +158,42 @@ describe("tasks and futures as entries", function()
       end }, { limit = limit, timeout = 10 })
       assert.same({ "a", "a", "b" }, results)
     end
-  end))
+  end)
 
-  it("are watched even while the limit holds functions back", virtual(function()
+  it_virtually("are watched even while the limit holds functions back", function()
     local work = { after(10, "slow"), kit.never, fanout.spawn(after(1, "task")) }
     assert.equal("task", fanout.race(work, { limit = 1 }))
-  end))
+  end)
 
-  it("fail the call as a function would, and count as collected", virtual(function()
+  it_virtually("fail the call as a function would, and count as collected", function()
     local future = fanout.future()
     future:reject("rejected")
     assert.same({ nil, "rejected", 1 }, { fanout.all({ future }) })
     assert.same({ nil, "bad", 1 }, { fanout.all({ fanout.spawn(after(1, nil, "bad")) }) })
     assert.equal("boom", kit.raises(fanout.all, { fanout.spawn(raise_after(1, "boom")) }))
     assert.equal("boom", fanout.all_settled({ fanout.spawn(raise_after(1, "boom")) })[1].reason)
-  end))
+  end)
 
-  it("fail with aborted when someone aborts them", virtual(function()
+  it_virtually("fail with aborted when someone aborts them", function()
     local task = fanout.spawn(after(100))
     kit.abort_after(1):on_abort(function()
       task:abort()
     end)
     kit.fails("aborted", fanout.all({ task }))
-  end))
+  end)
 
-  it("are cancelled and waited for when they are the caller's losing children", virtual(function()
+  it_virtually("are cancelled and waited for when they are the caller's losing children", function()
     local log = {}
     local child = fanout.spawn(kit.hang(log, "child", 2))
     assert.equal("won", fanout.race({ child, after(1, "won") }))
     assert.same({ { "child" }, true, 3 }, { log, child:done(), kit.elapsed() })
-  end))
+  end)
 
-  it("are only watched when they are futures or someone else's tasks", virtual(function()
+  it_virtually("are only watched when they are futures or someone else's tasks", function()
     local future, sibling = fanout.future(), fanout.spawn(after(5, "unharmed"))
     assert.equal("won", fanout.run(fanout.race, { future, sibling, after(1, "won") }))
     assert.equal(1, kit.elapsed())
     future:resolve("still open")
     assert.same({ "still open", "unharmed" }, { future:wait(), (sibling:wait()) })
-  end))
+  end)
 end)

@@ -1,7 +1,7 @@
 local fanout = require("fanout")
 local kit = require("spec.support.kit")
 
-local virtual = kit.virtual
+local it_virtually = kit.on_virtual_time(it)
 
 describe("an engine error", function()
   it("is a table with a kind, a message and the fields given", function()
@@ -69,25 +69,25 @@ local carriers = {
 
 for name, carry in pairs(carriers) do
   describe("through " .. name, function()
-    it("every value comes back, nils included", virtual(function()
+    it_virtually("every value comes back, nils included", function()
       assert.same(kit.pack(1, nil, "c", nil), kit.pack(carry(kit.after(1, 1, nil, "c", nil))))
       assert.equal(0, select("#", carry(kit.after(1))))
-    end))
+    end)
 
-    it("a raised value is raised again unchanged", virtual(function()
+    it_virtually("a raised value is raised again unchanged", function()
       for _, err in ipairs({ "plain text", {}, 42, false, fanout.error("timeout", "mine") }) do
         assert.equal(err, kit.raises(carry, kit.raise_after(1, err)))
       end
       assert.is_nil(kit.raises(carry, kit.raise_after(1, nil)))
-    end))
+    end)
 
-    it("a returned failure is returned unchanged", virtual(function()
+    it_virtually("a returned failure is returned unchanged", function()
       local err = {}
       local value, got = carry(kit.after(1, nil, err))
       assert.is_nil(value)
       assert.equal(err, got)
       assert.same({ false, "no" }, { carry(kit.after(1, false, "no")) })
-    end))
+    end)
   end)
 end
 
@@ -96,28 +96,28 @@ describe("a failure", function()
     return fanout.all_settled({ kit.after(0, ...) })[1].status
   end
 
-  it("is nil or false followed by anything but nil", virtual(function()
+  it_virtually("is nil or false followed by anything but nil", function()
     assert.equal("rejected", status_of(nil, "err"))
     assert.equal("rejected", status_of(false, "err"))
     assert.equal("rejected", status_of(nil, false))
-  end))
+  end)
 
-  it("is not a lone nil or false, nor a value with more after it", virtual(function()
+  it_virtually("is not a lone nil or false, nor a value with more after it", function()
     assert.equal("fulfilled", status_of())
     assert.equal("fulfilled", status_of(false))
     assert.equal("fulfilled", status_of(nil, nil, "err"))
     assert.equal("fulfilled", status_of(0, "err"))
-  end))
+  end)
 
-  it("is not seen when the task drops it", virtual(function()
+  it_virtually("is not seen when the task drops it", function()
     assert.same({ false }, fanout.all({ function()
       fanout.timeout(1, fanout.sleep, 2)
     end }))
-  end))
+  end)
 end)
 
 describe("fanout.traceback", function()
-  it("says where the failure was raised and who started that task", virtual(function()
+  it_virtually("says where the failure was raised and who started that task", function()
     local err, raised_at = {}, kit.here(2)
     local function fail()
       error(err)
@@ -126,16 +126,16 @@ describe("fanout.traceback", function()
     assert.equal(err, kit.raises(task.wait, task))
     kit.contains(fanout.traceback(err), raised_at)
     kit.contains(fanout.traceback(err), started_at)
-  end))
+  end)
 
-  it("keeps the origin of a failure that crossed several tasks", virtual(function()
+  it_virtually("keeps the origin of a failure that crossed several tasks", function()
     local err, raised_at = {}, kit.here(2)
     local function fail()
       error(err)
     end
     kit.raises(fanout.run, fanout.timeout, 5, fanout.all, { fail })
     kit.contains(fanout.traceback(err), raised_at)
-  end))
+  end)
 
   it("gives nothing for a value that was never raised", function()
     kit.raises(fanout.run, error, {})

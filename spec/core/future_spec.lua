@@ -1,7 +1,7 @@
 local fanout = require("fanout")
 local kit = require("spec.support.kit")
 
-local virtual = kit.virtual
+local it_virtually = kit.on_virtual_time(it)
 
 describe("a future", function()
   it("is userdata that can be settled outside a task", function()
@@ -11,7 +11,7 @@ describe("a future", function()
     assert.same(kit.pack("a", nil, "c", nil), kit.pack(future:wait()))
   end)
 
-  it("wakes its waiters in order, once the resolver waits", virtual(function()
+  it_virtually("wakes its waiters in order, once the resolver waits", function()
     local future, log = fanout.future(), {}
     for index = 1, 3 do
       fanout.spawn(function()
@@ -24,7 +24,7 @@ describe("a future", function()
     assert.same({}, log)
     fanout.sleep(1)
     assert.same({ "woke 1", "woke 2", "woke 3" }, log)
-  end))
+  end)
 
   it("returns nil and the error once rejected", function()
     local future, err = fanout.future(), {}
@@ -46,22 +46,22 @@ describe("a future", function()
     assert.same({ nil, "first" }, { rejected:wait() })
   end)
 
-  it("can still be settled after a wait timed out or was aborted", virtual(function()
+  it_virtually("can still be settled after a wait timed out or was aborted", function()
     local future = fanout.future()
     kit.fails("timeout", future:wait({ timeout = 1 }))
     local err = kit.fails("aborted", future:wait({ signal = kit.abort_after(1, "bored") }))
     assert.same({ "bored", 2 }, { err.reason, kit.elapsed() })
     future:resolve("late")
     assert.equal("late", future:wait({ timeout = 0 }))
-  end))
+  end)
 
-  it("fails nobody when it is rejected and never read", virtual(function()
+  it_virtually("fails nobody when it is rejected and never read", function()
     assert.equal("fine", fanout.run(function()
       fanout.future():reject("unread")
       kit.memory()
       return "fine"
     end))
-  end))
+  end)
 
   it("is collected along with a value that refers to it", function()
     local weak = setmetatable({}, { __mode = "v" })

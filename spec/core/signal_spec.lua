@@ -1,7 +1,8 @@
 local fanout = require("fanout")
 local kit = require("spec.support.kit")
 
-local virtual, after = kit.virtual, kit.after
+local after = kit.after
+local it_virtually = kit.on_virtual_time(it)
 local signal = fanout.signal
 
 describe("a controller", function()
@@ -147,7 +148,7 @@ describe("a listener", function()
 end)
 
 describe("signal.timeout", function()
-  it("aborts on time with a timeout error, and calls its listeners", virtual(function()
+  it_virtually("aborts on time with a timeout error, and calls its listeners", function()
     local deadline, heard_at = signal.timeout(2), nil
     deadline:on_abort(function()
       heard_at = kit.elapsed()
@@ -157,7 +158,7 @@ describe("signal.timeout", function()
     fanout.sleep(5)
     kit.is_kind("timeout", deadline.reason)
     assert.equal(2, heard_at)
-  end))
+  end)
 
   it("is seen to abort outside any run", function()
     local deadline, spin_until = signal.timeout(0.001), fanout.now() + 0.002
@@ -173,7 +174,7 @@ describe("signal.timeout", function()
     kit.fails("timeout", kit.run(deadline.wait, deadline))
   end)
 
-  it("still fires when only its listener is left", virtual(function()
+  it_virtually("still fires when only its listener is left", function()
     local heard_at
     signal.timeout(1):on_abort(function()
       heard_at = kit.elapsed()
@@ -181,7 +182,7 @@ describe("signal.timeout", function()
     kit.memory()
     fanout.sleep(2)
     assert.equal(1, heard_at)
-  end))
+  end)
 end)
 
 describe("signal.any", function()
@@ -201,12 +202,12 @@ describe("signal.any", function()
     assert.is_false(signal.any({}).aborted)
   end)
 
-  it("keeps a timeout signal that nothing else holds", virtual(function()
+  it_virtually("keeps a timeout signal that nothing else holds", function()
     local derived = signal.any({ signal.any({ signal.timeout(0.05) }) })
     kit.memory()
     kit.fails("timeout", derived:wait())
     assert.equal(0.05, kit.elapsed())
-  end))
+  end)
 
   it("still calls the listener of a derived signal that was dropped", function()
     local controller, heard = fanout.controller(), nil
@@ -256,7 +257,7 @@ describe("signal.aborted", function()
 end)
 
 describe("signal.current", function()
-  it("aborts when its task is cancelled, before the cleanup", virtual(function()
+  it_virtually("aborts when its task is cancelled, before the cleanup", function()
     local log = {}
     fanout.timeout(1, fanout.run, function()
       signal.current():on_abort(function()
@@ -265,22 +266,22 @@ describe("signal.current", function()
       kit.hang(log, "cleaned")()
     end)
     assert.same({ 1, "cleaned" }, log)
-  end))
+  end)
 
-  it("is aborted already in a cancelled task", virtual(function()
+  it_virtually("is aborted already in a cancelled task", function()
     local aborted
     fanout.timeout(1, function()
       pcall(fanout.sleep, 100)
       aborted = signal.current().aborted
     end)
     assert.is_true(aborted)
-  end))
+  end)
 
-  it("does not abort when its task succeeds", virtual(function()
+  it_virtually("does not abort when its task succeeds", function()
     assert.is_false(fanout.run(signal.current).aborted)
-  end))
+  end)
 
-  it("stops work in another tree", virtual(function()
+  it_virtually("stops work in another tree", function()
     local other
     fanout.with(kit.abort_after(1), function()
       other = fanout.detach(fanout.with, signal.current(), after(100))
@@ -288,29 +289,29 @@ describe("signal.current", function()
     end)
     kit.fails("aborted", other:wait())
     assert.equal(1, kit.elapsed())
-  end))
+  end)
 end)
 
 describe("fanout.with", function()
-  it("passes arguments and leaves nothing on the signal", virtual(function()
+  it_virtually("passes arguments and leaves nothing on the signal", function()
     local before, controller = fanout.stats(), fanout.controller()
     assert.same(kit.pack("a", nil), fanout.with(controller.signal, kit.pack, "a", nil))
     assert.same(before, fanout.stats())
-  end))
+  end)
 
-  it("cancels its task on abort and returns after the cleanup", virtual(function()
+  it_virtually("cancels its task on abort and returns after the cleanup", function()
     local log = {}
     kit.fails("aborted", fanout.with(kit.abort_after(1), kit.hang(log, "cleaned", 2)))
     assert.same({ { "cleaned" }, 3 }, { log, kit.elapsed() })
-  end))
+  end)
 
-  it("can be aborted from inside", virtual(function()
+  it_virtually("can be aborted from inside", function()
     local controller = fanout.controller()
     kit.fails("aborted", fanout.with(controller.signal, function()
       controller:abort()
       return "discarded"
     end))
-  end))
+  end)
 end)
 
 for name, stop in pairs({
@@ -334,20 +335,20 @@ for name, stop in pairs({
       check(stop(signal.aborted(reason)))
     end
 
-    it("returns an engine error that is the reason as it is", virtual(function()
+    it_virtually("returns an engine error that is the reason as it is", function()
       local reason = fanout.error("unavailable", "draining")
       outcomes(reason, function(...)
         assert.equal(reason, kit.fails("unavailable", ...))
       end)
-    end))
+    end)
 
-    it("wraps any other reason, cancelled and deadlock included, as aborted", virtual(function()
+    it_virtually("wraps any other reason, cancelled and deadlock included, as aborted", function()
       local reasons = { "text", {}, fanout.error("cancelled", "c"), fanout.error("deadlock", "d") }
       for _, reason in ipairs(reasons) do
         outcomes(reason, function(...)
           assert.equal(reason, kit.fails("aborted", ...).reason)
         end)
       end
-    end))
+    end)
   end)
 end

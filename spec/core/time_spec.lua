@@ -3,25 +3,26 @@ local kit = require("spec.support.kit")
 
 local testing = require("fanout.testing")
 
-local virtual, after = kit.virtual, kit.after
+local after = kit.after
+local it_virtually = kit.on_virtual_time(it)
 
 describe("fanout.sleep", function()
-  it("waits for fractions of a second and returns true", virtual(function()
+  it_virtually("waits for fractions of a second and returns true", function()
     assert.is_true(fanout.sleep(0.0125))
     assert.equal(0.0125, kit.elapsed())
-  end))
+  end)
 
-  it("takes a negative time as 0", virtual(function()
+  it_virtually("takes a negative time as 0", function()
     assert.is_true(fanout.sleep(-5))
     assert.is_true(fanout.sleep(-math.huge))
     assert.equal(0, kit.elapsed())
-  end))
+  end)
 
-  it("takes math.huge, and any other vast time, as never", virtual(function()
+  it_virtually("takes math.huge, and any other vast time, as never", function()
     for _, seconds in ipairs({ math.huge, 1e300, 2 ^ 63, 1e10 }) do
       kit.fails("timeout", fanout.timeout(100, fanout.sleep, seconds))
     end
-  end))
+  end)
 
   it("never wakes early on the real clock", function()
     fanout.each(kit.range(40), function(index)
@@ -36,7 +37,7 @@ describe("fanout.sleep", function()
 end)
 
 describe("order", function()
-  it("of ready tasks is first in, first out", virtual(function()
+  it_virtually("of ready tasks is first in, first out", function()
     local log = {}
     fanout.each({ "a", "b", "c" }, function(name)
       for round = 1, 2 do
@@ -46,9 +47,9 @@ describe("order", function()
     end)
     assert.same({ "a1", "b1", "c1", "a2", "b2", "c2" }, log)
     assert.equal(0, kit.elapsed())
-  end))
+  end)
 
-  it("of timers is by deadline, then as they were set", virtual(function()
+  it_virtually("of timers is by deadline, then as they were set", function()
     local woke, expected = {}, {}
     fanout.all(kit.range(300), function(index)
       fanout.sleep(3 - index % 3)
@@ -60,7 +61,7 @@ describe("order", function()
       end
     end
     assert.same(expected, woke)
-  end))
+  end)
 
   for name, pause in pairs({ yields = fanout.yield, ["sleeps for 0"] = after(0) }) do
     it("lets a timer fire while a task " .. name .. " in a loop", function()
@@ -76,36 +77,36 @@ describe("order", function()
 end)
 
 describe("fanout.timeout", function()
-  it("returns the values of work that is in time, and drops its timer", virtual(function()
+  it_virtually("returns the values of work that is in time, and drops its timer", function()
     assert.same(kit.pack("a", nil), fanout.timeout(5, kit.pack, "a", nil))
     assert.equal("b", fanout.timeout(5, after(1, "b")))
     assert.same({ 1, 0 }, { kit.elapsed(), fanout.stats().timers })
-  end))
+  end)
 
-  it("cancels late work, and says how long it had and what it was", virtual(function()
+  it_virtually("cancels late work, and says how long it had and what it was", function()
     local log = {}
     local err = kit.fails("timeout", fanout.timeout(2.5, kit.hang(log, "cleaned")))
     kit.contains(err.message, "2.5")
     assert.same({ "cleaned" }, log)
     assert.equal(2.5, kit.elapsed())
     kit.contains(kit.fails("timeout", fanout.any({ after(9) }, { timeout = 1 })).message, "any")
-  end))
+  end)
 
-  it("returns late when the cleanup takes time", virtual(function()
+  it_virtually("returns late when the cleanup takes time", function()
     kit.fails("timeout", fanout.timeout(1, kit.hang({}, "slow", 2)))
     assert.equal(3, kit.elapsed())
-  end))
+  end)
 
-  it("covers the children of its function", virtual(function()
+  it_virtually("covers the children of its function", function()
     kit.fails("timeout", fanout.timeout(1, fanout.spawn, fanout.sleep, 5))
     assert.equal(1, kit.elapsed())
-  end))
+  end)
 
-  it("has no deadline at math.huge, and an immediate one below 0", virtual(function()
+  it_virtually("has no deadline at math.huge, and an immediate one below 0", function()
     kit.fails("timeout", fanout.timeout(-1, fanout.sleep, 1))
     assert.equal(0, kit.elapsed())
     assert.is_true(fanout.timeout(math.huge, fanout.sleep, 1000))
-  end))
+  end)
 
   it("cannot time out code that never waits", function()
     assert.equal("finished", fanout.timeout(0.001, function()
@@ -116,7 +117,7 @@ describe("fanout.timeout", function()
     end))
   end)
 
-  it("returns to the call whose deadline passed", virtual(function()
+  it_virtually("returns to the call whose deadline passed", function()
     assert.equal("handled", fanout.timeout(5, function()
       kit.fails("timeout", fanout.timeout(1, fanout.sleep, 9))
       return "handled"
@@ -126,14 +127,14 @@ describe("fanout.timeout", function()
       inner = kit.raises(fanout.timeout, 5, fanout.sleep, 9)
     end))
     kit.is_kind("cancelled", inner)
-  end))
+  end)
 
-  it("leaves no timer after 100,000 long deadlines that were not needed", virtual(function()
+  it_virtually("leaves no timer after 100,000 long deadlines that were not needed", function()
     for _ = 1, 100000 do
       fanout.timeout(3600, fanout.yield)
     end
     assert.same({ 0, 0 }, { kit.elapsed(), fanout.stats().timers })
-  end))
+  end)
 end)
 
 describe("the virtual clock", function()
@@ -143,21 +144,21 @@ describe("the virtual clock", function()
     assert.equal("boom", kit.raises(testing.run, kit.raise_after(1, "boom")))
   end)
 
-  it("stands still while tasks run", virtual(function()
+  it_virtually("stands still while tasks run", function()
     local began, spin_until = fanout.now(), os.clock() + 0.005
     repeat
       fanout.yield()
     until os.clock() > spin_until
     assert.equal(began, fanout.now())
-  end))
+  end)
 
-  it("jumps to the next deadline without a real wait", virtual(function()
+  it_virtually("jumps to the next deadline without a real wait", function()
     local began = os.time()
     fanout.sleep(3600)
     kit.fails("timeout", fanout.signal.timeout(3600):wait())
     assert.equal(7200, kit.elapsed())
     assert.is_true(os.time() - began < 60)
-  end))
+  end)
 
   it("never goes back, even between runs", function()
     local before = fanout.now()
@@ -171,11 +172,11 @@ describe("the virtual clock", function()
     assert.is_true(testing.run(fanout.now) >= between)
   end)
 
-  it("stays virtual after a nested virtual run", virtual(function()
+  it_virtually("stays virtual after a nested virtual run", function()
     testing.run(fanout.sleep, 100)
     fanout.sleep(100)
     assert.equal(200, kit.elapsed())
-  end))
+  end)
 
   it("gives way to the real clock after a run that raised", function()
     kit.raises(testing.run, kit.raise_after(1, "boom"))

@@ -72,6 +72,13 @@ function kit.virtual(fn)
   end
 end
 
+--- Turns `it` into one whose specs run as `kit.virtual` bodies.
+function kit.on_virtual_time(it)
+  return function(name, fn)
+    it(name, kit.virtual(fn))
+  end
+end
+
 --- Seconds since the latest `kit.run` began, rounded to a microsecond so that `==` works.
 function kit.elapsed()
   return math.floor((require("fanout").now() - epoch) * 1e6 + 0.5) / 1e6
