@@ -37,9 +37,14 @@ describe("fanout.all", function()
   end)
 
   it_virtually("starts nothing after an entry that fails without waiting", function()
-    assert.same({ nil, "bad", 1 }, { fanout.all({ function()
-      return nil, "bad"
-    end, kit.never }) })
+    assert.same({ nil, "bad", 1 }, {
+      fanout.all({
+        function()
+          return nil, "bad"
+        end,
+        kit.never,
+      }),
+    })
   end)
 
   it_virtually("cancels nine and never starts the eleventh when the first of 100 fails", function()
@@ -56,18 +61,21 @@ describe("fanout.all", function()
   end)
 
   for limit, seconds in pairs({ [16] = 120, [1] = 1920 }) do
-    it_virtually(("does 48,000 lookups of 40 ms in %d s at limit %d"):format(seconds, limit), function()
-      local ids, active, peak = kit.range(48000), 0, 0
-      local rows = fanout.all(ids, function(id)
-        active = active + 1
-        peak = math.max(peak, active)
-        fanout.sleep(0.04)
-        active = active - 1
-        return id
-      end, { limit = limit })
-      assert.same({ seconds, limit }, { kit.elapsed(), peak })
-      assert.is_true(table.concat(rows, " ") == table.concat(ids, " "))
-    end)
+    it_virtually(
+      ("does 48,000 lookups of 40 ms in %d s at limit %d"):format(seconds, limit),
+      function()
+        local ids, active, peak = kit.range(48000), 0, 0
+        local rows = fanout.all(ids, function(id)
+          active = active + 1
+          peak = math.max(peak, active)
+          fanout.sleep(0.04)
+          active = active - 1
+          return id
+        end, { limit = limit })
+        assert.same({ seconds, limit }, { kit.elapsed(), peak })
+        assert.is_true(table.concat(rows, " ") == table.concat(ids, " "))
+      end
+    )
   end
 end)
 

@@ -64,9 +64,12 @@ describe("cancellation", function()
   for name, wait in pairs(blocking) do
     it_virtually("is raised by " .. name .. ", now and every later time", function()
       local first, second
-      kit.fails("timeout", fanout.timeout(1, function()
-        first, second = kit.raises(wait), kit.raises(wait)
-      end))
+      kit.fails(
+        "timeout",
+        fanout.timeout(1, function()
+          first, second = kit.raises(wait), kit.raises(wait)
+        end)
+      )
       kit.is_kind("cancelled", first)
       kit.is_kind("cancelled", second)
       assert.equal(1, kit.elapsed())
@@ -76,19 +79,24 @@ describe("cancellation", function()
   for name, wait in pairs(immediate) do
     it_virtually("sticks after a pcall, even for " .. name, function()
       local err
-      kit.fails("timeout", fanout.timeout(1, function()
-        pcall(fanout.sleep, 100)
-        err = kit.raises(wait)
-      end))
+      kit.fails(
+        "timeout",
+        fanout.timeout(1, function()
+          pcall(fanout.sleep, 100)
+          err = kit.raises(wait)
+        end)
+      )
       kit.is_kind("cancelled", err)
     end)
   end
 
   it_virtually("carries the reason down the whole tree", function()
     local err
-    local task = fanout.spawn(fanout.all, { function()
-      err = kit.raises(fanout.sleep, 100)
-    end })
+    local task = fanout.spawn(fanout.all, {
+      function()
+        err = kit.raises(fanout.sleep, 100)
+      end,
+    })
     fanout.sleep(1)
     task:abort("shutdown")
     task:wait()
@@ -108,17 +116,23 @@ describe("cancellation", function()
   end)
 
   it_virtually("discards the value of a task that caught it", function()
-    kit.fails("timeout", fanout.timeout(1, function()
-      pcall(fanout.sleep, 100)
-      return "too late"
-    end))
+    kit.fails(
+      "timeout",
+      fanout.timeout(1, function()
+        pcall(fanout.sleep, 100)
+        return "too late"
+      end)
+    )
   end)
 
   it_virtually("keeps a child spawned afterwards from running", function()
-    kit.fails("timeout", fanout.timeout(1, function()
-      pcall(fanout.sleep, 100)
-      fanout.spawn(kit.never)
-    end))
+    kit.fails(
+      "timeout",
+      fanout.timeout(1, function()
+        pcall(fanout.sleep, 100)
+        fanout.spawn(kit.never)
+      end)
+    )
   end)
 
   it_virtually("beats a completion in the same turn, whichever came first", function()
@@ -144,28 +158,34 @@ describe("cancellation", function()
 
   it_virtually("abandons a task that swallows it 1,000 times, cleans up and reports it", function()
     local swallowed, cleaned = 0, 0
-    kit.fails("timeout", fanout.timeout(1, function()
-      fanout.defer(function()
-        fanout.sleep(1)
-        cleaned = cleaned + 1
+    kit.fails(
+      "timeout",
+      fanout.timeout(1, function()
+        fanout.defer(function()
+          fanout.sleep(1)
+          cleaned = cleaned + 1
+        end)
+        while swallowed < 5000 do
+          pcall(fanout.sleep, 100)
+          swallowed = swallowed + 1
+        end
       end)
-      while swallowed < 5000 do
-        pcall(fanout.sleep, 100)
-        swallowed = swallowed + 1
-      end
-    end))
+    )
     assert.is_true(swallowed >= 999 and swallowed <= 1001, swallowed .. " were swallowed")
     assert.same({ 1, 1 }, { cleaned, #kit.reported() })
   end)
 
   it_virtually("lets a task swallow it 990 times and end by itself", function()
     local finished = false
-    kit.fails("timeout", fanout.timeout(1, function()
-      for _ = 1, 990 do
-        pcall(fanout.sleep, 100)
-      end
-      finished = true
-    end))
+    kit.fails(
+      "timeout",
+      fanout.timeout(1, function()
+        for _ = 1, 990 do
+          pcall(fanout.sleep, 100)
+        end
+        finished = true
+      end)
+    )
     assert.is_true(finished)
   end)
 end)
@@ -184,43 +204,55 @@ describe("fanout.pcall", function()
   end)
 
   it_virtually("lets cancellation through", function()
-    kit.fails("timeout", fanout.timeout(1, function()
-      fanout.pcall(fanout.sleep, 100)
-      kit.never()
-    end))
+    kit.fails(
+      "timeout",
+      fanout.timeout(1, function()
+        fanout.pcall(fanout.sleep, 100)
+        kit.never()
+      end)
+    )
   end)
 end)
 
 describe("fanout.shield", function()
   it_virtually("holds cancellation, returns normally, and the next wait raises", function()
     local value, err
-    kit.fails("timeout", fanout.timeout(1, function()
-      value = fanout.shield(function(argument)
-        fanout.sleep(2)
-        fanout.sleep(1)
-        return argument
-      end, "kept")
-      err = kit.raises(fanout.sleep, 1)
-    end))
+    kit.fails(
+      "timeout",
+      fanout.timeout(1, function()
+        value = fanout.shield(function(argument)
+          fanout.sleep(2)
+          fanout.sleep(1)
+          return argument
+        end, "kept")
+        err = kit.raises(fanout.sleep, 1)
+      end)
+    )
     kit.is_kind("cancelled", err)
     assert.same({ "kept", 3 }, { value, kit.elapsed() })
   end)
 
   it_virtually("lets a task that is already cancelled wait and start work", function()
     local results
-    kit.fails("timeout", fanout.timeout(1, function()
-      pcall(fanout.sleep, 100)
-      results = fanout.shield(fanout.all, { after(1, "a"), after(2, "b") })
-    end))
+    kit.fails(
+      "timeout",
+      fanout.timeout(1, function()
+        pcall(fanout.sleep, 100)
+        results = fanout.shield(fanout.all, { after(1, "a"), after(2, "b") })
+      end)
+    )
     assert.same({ "a", "b" }, results)
   end)
 
   it_virtually("covers the work that it waits for", function()
     local results = {}
-    kit.fails("timeout", fanout.timeout(1, fanout.shield, function()
-      results[1] = fanout.all({ after(2, "entry") })[1]
-      results[2] = fanout.spawn(after(1, "child")):wait()
-    end))
+    kit.fails(
+      "timeout",
+      fanout.timeout(1, fanout.shield, function()
+        results[1] = fanout.all({ after(2, "entry") })[1]
+        results[2] = fanout.spawn(after(1, "child")):wait()
+      end)
+    )
     assert.same({ "entry", "child" }, results)
   end)
 
@@ -230,35 +262,44 @@ describe("fanout.shield", function()
   end)
 
   it_virtually("holds until the outermost one ends", function()
-    kit.fails("timeout", fanout.timeout(1, function()
-      fanout.shield(function()
-        fanout.shield(fanout.sleep, 2)
-        fanout.sleep(2)
+    kit.fails(
+      "timeout",
+      fanout.timeout(1, function()
+        fanout.shield(function()
+          fanout.shield(fanout.sleep, 2)
+          fanout.sleep(2)
+        end)
+        fanout.sleep(100)
       end)
-      fanout.sleep(100)
-    end))
+    )
     assert.equal(4, kit.elapsed())
   end)
 
   it_virtually("ends when its function raises", function()
-    kit.fails("timeout", fanout.timeout(1, function()
-      pcall(fanout.shield, kit.raise_after(2, "boom"))
-      fanout.sleep(100)
-    end))
+    kit.fails(
+      "timeout",
+      fanout.timeout(1, function()
+        pcall(fanout.shield, kit.raise_after(2, "boom"))
+        fanout.sleep(100)
+      end)
+    )
     assert.equal(2, kit.elapsed())
   end)
 
   it_virtually("is not a task: children and cleanup belong to its caller", function()
     local log = {}
-    kit.fails("timeout", fanout.timeout(1, function()
-      fanout.shield(function()
-        fanout.spawn(kit.hang(log, "child"))
-        fanout.defer(function()
-          log[#log + 1] = "deferred"
+    kit.fails(
+      "timeout",
+      fanout.timeout(1, function()
+        fanout.shield(function()
+          fanout.spawn(kit.hang(log, "child"))
+          fanout.defer(function()
+            log[#log + 1] = "deferred"
+          end)
         end)
+        log[#log + 1] = "returned"
       end)
-      log[#log + 1] = "returned"
-    end))
+    )
     assert.same({ "returned", "child", "deferred" }, log)
   end)
 end)

@@ -58,17 +58,23 @@ describe("fanout.defer", function()
     kit.is_kind("cancelled", told.err)
   end)
 
-  it_virtually("finishes two waiting functions of a cancelled task, and nothing after the wait", function()
-    local log = {}
-    kit.fails("timeout", fanout.timeout(1, function()
-      fanout.defer(function()
-        log[#log + 1] = fanout.all({ after(1, "first") })[1]
-      end)
-      kit.hang(log, "second", 1)()
-    end))
-    assert.same({ "second", "first" }, log)
-    assert.equal(3, kit.elapsed())
-  end)
+  it_virtually(
+    "finishes two waiting functions of a cancelled task, and nothing after the wait",
+    function()
+      local log = {}
+      kit.fails(
+        "timeout",
+        fanout.timeout(1, function()
+          fanout.defer(function()
+            log[#log + 1] = fanout.all({ after(1, "first") })[1]
+          end)
+          kit.hang(log, "second", 1)()
+        end)
+      )
+      assert.same({ "second", "first" }, log)
+      assert.equal(3, kit.elapsed())
+    end
+  )
 
   it_virtually("fixes the outcome once it starts, and is shielded", function()
     local task = fanout.spawn(function()
@@ -82,34 +88,49 @@ describe("fanout.defer", function()
   end)
 
   it_virtually("keeps the value of a task whose deadline passes during its cleanup", function()
-    assert.equal("kept", fanout.timeout(1, function()
-      fanout.defer(after(3))
-      return "kept"
-    end))
+    assert.equal(
+      "kept",
+      fanout.timeout(1, function()
+        fanout.defer(after(3))
+        return "kept"
+      end)
+    )
   end)
 
   it_virtually("does not change the outcome by what it returns", function()
-    assert.equal("kept", fanout.run(function()
-      fanout.defer(after(0, nil, "ignored"))
-      return "kept"
-    end))
+    assert.equal(
+      "kept",
+      fanout.run(function()
+        fanout.defer(after(0, nil, "ignored"))
+        return "kept"
+      end)
+    )
   end)
 
   it_virtually("fails a task that had succeeded by raising, and the others still run", function()
     local told, err = {}, {}
-    assert.equal(err, kit.raises(fanout.run, observed(told, function()
-      fanout.defer(raise_after(1, err))
-      return "lost"
-    end)))
+    assert.equal(
+      err,
+      kit.raises(
+        fanout.run,
+        observed(told, function()
+          fanout.defer(raise_after(1, err))
+          return "lost"
+        end)
+      )
+    )
     assert.is_false(told.ok)
     assert.equal(err, told.err)
   end)
 
   it_virtually("raises the first of two errors and reports the second", function()
-    assert.equal("first", kit.raises(fanout.run, function()
-      fanout.defer(raise_after(1, "second"))
-      fanout.defer(raise_after(1, "first"))
-    end))
+    assert.equal(
+      "first",
+      kit.raises(fanout.run, function()
+        fanout.defer(raise_after(1, "second"))
+        fanout.defer(raise_after(1, "first"))
+      end)
+    )
     assert.same({ "second" }, kit.reported())
   end)
 
@@ -123,14 +144,17 @@ describe("fanout.defer", function()
 
   it_virtually("cancels and reports one that overruns, and goes on to the next", function()
     local err
-    assert.equal("kept", fanout.run(function()
-      fanout.defer(after(1))
-      fanout.defer(function()
-        err = kit.raises(fanout.sleep, 100)
-        fanout.sleep(100)
+    assert.equal(
+      "kept",
+      fanout.run(function()
+        fanout.defer(after(1))
+        fanout.defer(function()
+          err = kit.raises(fanout.sleep, 100)
+          fanout.sleep(100)
+        end)
+        return "kept"
       end)
-      return "kept"
-    end))
+    )
     kit.is_kind("cancelled", err)
     assert.same({ 6, 1 }, { kit.elapsed(), #kit.reported() })
   end)

@@ -16,10 +16,13 @@ describe("fanout.detach", function()
 
   it_virtually("survives a caller that is cancelled", function()
     local task
-    kit.fails("timeout", fanout.timeout(1, function()
-      task = fanout.detach(after(3, "alive"))
-      task:wait()
-    end))
+    kit.fails(
+      "timeout",
+      fanout.timeout(1, function()
+        task = fanout.detach(after(3, "alive"))
+        task:wait()
+      end)
+    )
     assert.equal("alive", task:wait())
   end)
 
@@ -35,9 +38,12 @@ describe("fanout.detach", function()
   it_virtually("lets anyone wait for it, and only be watched by a combinator", function()
     local task = fanout.detach(after(2, "shared"))
     assert.equal("quick", fanout.race({ task, after(1, "quick") }))
-    assert.same({ "shared", "shared" }, fanout.all({ 1, 2 }, function()
-      return task:wait()
-    end))
+    assert.same(
+      { "shared", "shared" },
+      fanout.all({ 1, 2 }, function()
+        return task:wait()
+      end)
+    )
   end)
 
   it_virtually("can be aborted, which is not reported", function()
@@ -50,11 +56,14 @@ describe("fanout.detach", function()
   end)
 
   it("reports an uncollected failure, raised or returned, and spares the caller", function()
-    assert.equal("fine", kit.run(function()
-      fanout.detach(kit.raise_after(1, "raised"))
-      fanout.detach(after(2, nil, "returned"))
-      return after(3, "fine")()
-    end))
+    assert.equal(
+      "fine",
+      kit.run(function()
+        fanout.detach(kit.raise_after(1, "raised"))
+        fanout.detach(after(2, nil, "returned"))
+        return after(3, "fine")()
+      end)
+    )
     assert.same({ "raised", "returned" }, kit.reported())
   end)
 end)

@@ -37,10 +37,13 @@ describe("fanout.each", function()
         end
         return pulled <= 30000 and { pulled } or nil
       end
-      assert.equal(30000, fanout.each(items, function(item)
-        fanout.yield()
-        return { item }
-      end, options))
+      assert.equal(
+        30000,
+        fanout.each(items, function(item)
+          fanout.yield()
+          return { item }
+        end, options)
+      )
       assert.is_true(memory[3] - memory[1] < 100)
     end)
   end
@@ -64,10 +67,15 @@ describe("on_result", function()
 
   it_virtually("is called one at a time, and the call waits for the last", function()
     local began = {}
-    assert.equal(3, fanout.each({ 1, 1, 1 }, kit.gauge().sleep, { on_result = function()
-      began[#began + 1] = kit.elapsed()
-      fanout.sleep(2)
-    end }))
+    assert.equal(
+      3,
+      fanout.each({ 1, 1, 1 }, kit.gauge().sleep, {
+        on_result = function()
+          began[#began + 1] = kit.elapsed()
+          fanout.sleep(2)
+        end,
+      })
+    )
     assert.same({ { 1, 3, 5 }, 7 }, { began, kit.elapsed() })
   end)
 
@@ -88,12 +96,15 @@ describe("on_result", function()
   it_virtually("is not interrupted by the timeout or the signal", function()
     for option, kind in pairs({ timeout = "timeout", signal = "aborted" }) do
       local finished = false
-      kit.fails(kind, fanout.each({ after(1), after(100) }, {
-        [option] = option == "timeout" and 2 or kit.abort_after(2),
-        on_result = function()
-          finished = fanout.sleep(20)
-        end,
-      }))
+      kit.fails(
+        kind,
+        fanout.each({ after(1), after(100) }, {
+          [option] = option == "timeout" and 2 or kit.abort_after(2),
+          on_result = function()
+            finished = fanout.sleep(20)
+          end,
+        })
+      )
       assert.is_true(finished)
     end
     assert.equal(42, kit.elapsed())
@@ -108,9 +119,12 @@ end)
 describe("on_failure", function()
   it_virtually("gets error, key and item, and the batch goes on", function()
     local log, work = {}, { after(2, nil, "bad"), raise_after(1, "boom"), after(3, "good") }
-    assert.equal(1, fanout.each({ "x", "y", "z" }, function(_, key)
-      return work[key]()
-    end, { on_failure = recorder(log) }))
+    assert.equal(
+      1,
+      fanout.each({ "x", "y", "z" }, function(_, key)
+        return work[key]()
+      end, { on_failure = recorder(log) })
+    )
     assert.same({ { "boom", 2, "y" }, { "bad", 1, "x" } }, log)
   end)
 
@@ -131,16 +145,19 @@ describe("on_failure", function()
           seen[key] = (seen[key] or "") .. what
           fanout.sleep(3)
         end
-        kit.fails(kind, fanout.each({ 100, 1, 1, 100 }, gauge.sleep, {
-          [option] = option == "timeout" and 2 or kit.abort_after(2),
-          ordered = ordered,
-          on_result = function(_, key)
-            note("result", key)
-          end,
-          on_failure = function(err, key)
-            note(err.kind, key)
-          end,
-        }))
+        kit.fails(
+          kind,
+          fanout.each({ 100, 1, 1, 100 }, gauge.sleep, {
+            [option] = option == "timeout" and 2 or kit.abort_after(2),
+            ordered = ordered,
+            on_result = function(_, key)
+              note("result", key)
+            end,
+            on_failure = function(err, key)
+              note(err.kind, key)
+            end,
+          })
+        )
         assert.same({ kind, "result", "result", kind }, seen)
       end)
     end
@@ -172,9 +189,13 @@ describe("ordered", function()
       fanout.sleep(99)
       started = #gauge.starts
     end)
-    fanout.each(durations, gauge.sleep, { limit = 4, ordered = true, on_result = function(_, key)
-      keys[#keys + 1] = key
-    end })
+    fanout.each(durations, gauge.sleep, {
+      limit = 4,
+      ordered = true,
+      on_result = function(_, key)
+        keys[#keys + 1] = key
+      end,
+    })
     assert.is_true(started == 8 or started == 9, started .. " started")
     assert.same({ kit.range(50), 4 }, { keys, gauge.peak })
   end)

@@ -47,17 +47,23 @@ describe("an iterator", function()
   end
 
   it("has the keys 1, 2, 3", function()
-    assert.same({ "a1", "b2", "c3" }, fanout.all(("abc"):gmatch("."), function(item, key)
-      return item .. key
-    end))
+    assert.same(
+      { "a1", "b2", "c3" },
+      fanout.all(("abc"):gmatch("."), function(item, key)
+        return item .. key
+      end)
+    )
   end)
 
   it("may be empty, or give false as an item", function()
     assert.same({}, fanout.all(function() end, kit.never))
     local items = { false, false }
-    assert.equal(2, fanout.each(function()
-      return table.remove(items)
-    end, tostring))
+    assert.equal(
+      2,
+      fanout.each(function()
+        return table.remove(items)
+      end, tostring)
+    )
   end)
 
   it_virtually("is pulled only when an entry can start, and not after its end", function()
@@ -80,9 +86,11 @@ describe("an iterator", function()
 
   it_virtually("may wait while entries run on", function()
     local ended = {}
-    fanout.each(counter(2, {}, 10), after(1), { on_result = function()
-      ended[#ended + 1] = kit.elapsed()
-    end })
+    fanout.each(counter(2, {}, 10), after(1), {
+      on_result = function()
+        ended[#ended + 1] = kit.elapsed()
+      end,
+    })
     assert.same({ { 11, 21 }, 30 }, { ended, kit.elapsed() })
   end)
 
@@ -111,24 +119,33 @@ describe("an iterator", function()
   end
 
   it_virtually("fails all_settled with its error", function()
-    assert.equal("unreadable", (select(2, fanout.all_settled(after(1, nil, "unreadable"), kit.never))))
+    assert.equal(
+      "unreadable",
+      (select(2, fanout.all_settled(after(1, nil, "unreadable"), kit.never)))
+    )
     assert.equal("boom", kit.raises(fanout.all_settled, raise_after(1, "boom"), kit.never))
   end)
 
   it_virtually("is not pulled after a stop, but an item already pulled still runs", function()
     local pulls, ran = {}, {}
-    kit.fails("aborted", fanout.each(counter(9, pulls), function(item)
-      ran[#ran + 1] = item
-      fanout.sleep(2)
-    end, { limit = fanout.pool(1), stop = kit.abort_after(1) }))
+    kit.fails(
+      "aborted",
+      fanout.each(counter(9, pulls), function(item)
+        ran[#ran + 1] = item
+        fanout.sleep(2)
+      end, { limit = fanout.pool(1), stop = kit.abort_after(1) })
+    )
     assert.same({ { 1, 2 }, 2 }, { ran, #pulls })
   end)
 
   it_virtually("does not lose the item that it was fetching when the stop came", function()
     local ran = {}
-    kit.fails("aborted", fanout.each(counter(9, {}, 2), function(item)
-      ran[#ran + 1] = item
-    end, { stop = kit.abort_after(3) }))
+    kit.fails(
+      "aborted",
+      fanout.each(counter(9, {}, 2), function(item)
+        ran[#ran + 1] = item
+      end, { stop = kit.abort_after(3) })
+    )
     assert.same({ 1, 2 }, ran)
   end)
 end)
@@ -152,10 +169,14 @@ describe("tasks and futures as entries", function()
   it_virtually("take no slot", function()
     for _, limit in ipairs({ 1, fanout.pool(1) }) do
       local future = fanout.future()
-      local results = fanout.all({ future, fanout.spawn(future.wait, future), function()
-        future:resolve("a")
-        return "b"
-      end }, { limit = limit, timeout = 10 })
+      local results = fanout.all({
+        future,
+        fanout.spawn(future.wait, future),
+        function()
+          future:resolve("a")
+          return "b"
+        end,
+      }, { limit = limit, timeout = 10 })
       assert.same({ "a", "a", "b" }, results)
     end
   end)

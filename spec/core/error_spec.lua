@@ -110,9 +110,14 @@ describe("a failure", function()
   end)
 
   it_virtually("is not seen when the task drops it", function()
-    assert.same({ false }, fanout.all({ function()
-      fanout.timeout(1, fanout.sleep, 2)
-    end }))
+    assert.same(
+      { false },
+      fanout.all({
+        function()
+          fanout.timeout(1, fanout.sleep, 2)
+        end,
+      })
+    )
   end)
 end)
 

@@ -56,11 +56,14 @@ describe("a future", function()
   end)
 
   it_virtually("fails nobody when it is rejected and never read", function()
-    assert.equal("fine", fanout.run(function()
-      fanout.future():reject("unread")
-      kit.memory()
-      return "fine"
-    end))
+    assert.equal(
+      "fine",
+      fanout.run(function()
+        fanout.future():reject("unread")
+        kit.memory()
+        return "fine"
+      end)
+    )
   end)
 
   it("is collected along with a value that refers to it", function()

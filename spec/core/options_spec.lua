@@ -57,12 +57,17 @@ for _, name in ipairs(combinators) do
       for _, option in ipairs({ "signal", "stop" }) do
         stopped(name, "aborted", call(name, { kit.never }, { [option] = fanout.signal.aborted() }))
       end
-      stopped(name, "aborted", call(name, kit.never, kit.never, { signal = fanout.signal.aborted() }))
+      stopped(
+        name,
+        "aborted",
+        call(name, kit.never, kit.never, { signal = fanout.signal.aborted() })
+      )
     end)
 
     it_virtually("leave no timer or listener when they were not needed", function()
       local before, controller = fanout.stats(), fanout.controller()
-      local options = { timeout = 100, stagger = 50, signal = controller.signal, stop = controller.signal }
+      local options =
+        { timeout = 100, stagger = 50, signal = controller.signal, stop = controller.signal }
       assert.is_nil((select(2, call(name, { after(1, "a") }, options))))
       assert.same(before, fanout.stats())
       controller:abort()
@@ -104,14 +109,20 @@ end)
 describe("stop", function()
   it_virtually("starts nothing more, and returns as for a signal once the rest finish", function()
     local gauge, finished = kit.gauge(), {}
-    local err = kit.fails("aborted", fanout.each({ 2, 3, 1 }, gauge.sleep, {
-      limit = 2,
-      stop = kit.abort_after(1, "deploy"),
-      on_result = function(_, key)
-        finished[#finished + 1] = key
-      end,
-    }))
-    assert.same({ "deploy", { 1, 2 }, 2, 3 }, { err.reason, finished, #gauge.starts, kit.elapsed() })
+    local err = kit.fails(
+      "aborted",
+      fanout.each({ 2, 3, 1 }, gauge.sleep, {
+        limit = 2,
+        stop = kit.abort_after(1, "deploy"),
+        on_result = function(_, key)
+          finished[#finished + 1] = key
+        end,
+      })
+    )
+    assert.same(
+      { "deploy", { 1, 2 }, 2, 3 },
+      { err.reason, finished, #gauge.starts, kit.elapsed() }
+    )
   end)
 
   it_virtually("changes nothing when nothing was left to start", function()
@@ -131,7 +142,8 @@ describe("stop", function()
   end)
 
   it_virtually("can be overtaken by the signal", function()
-    local options = { limit = 1, stop = kit.abort_after(1, "soft"), signal = kit.abort_after(2, "hard") }
+    local options =
+      { limit = 1, stop = kit.abort_after(1, "soft"), signal = kit.abort_after(2, "hard") }
     local err = kit.fails("aborted", fanout.all({ after(100), kit.never }, options))
     assert.same({ "hard", 2 }, { err.reason, kit.elapsed() })
   end)
@@ -148,9 +160,11 @@ end)
 describe("on_progress", function()
   local function progress(name, ...)
     local log, arguments = {}, { ... }
-    arguments[#arguments + 1] = { on_progress = function(done, total)
-      log[#log + 1] = { done, total, kit.elapsed() }
-    end }
+    arguments[#arguments + 1] = {
+      on_progress = function(done, total)
+        log[#log + 1] = { done, total, kit.elapsed() }
+      end,
+    }
     fanout[name](kit.unpack(arguments))
     return log
   end
@@ -163,7 +177,10 @@ describe("on_progress", function()
   end
 
   it_virtually("counts failures too", function()
-    assert.same({ { 1, 2, 1 }, { 2, 2, 2 } }, progress("any", { after(1, nil, "bad"), after(2, "a") }))
+    assert.same(
+      { { 1, 2, 1 }, { 2, 2, 2 } },
+      progress("any", { after(1, nil, "bad"), after(2, "a") })
+    )
   end)
 
   it_virtually("has no total for an iterator", function()
@@ -172,9 +189,11 @@ describe("on_progress", function()
 
   it_virtually("cannot wait, and the error is not lost", function()
     local waited = false
-    local ok, err = pcall(fanout.all, { after(1) }, { on_progress = function()
-      waited = fanout.sleep(1)
-    end })
+    local ok, err = pcall(fanout.all, { after(1) }, {
+      on_progress = function()
+        waited = fanout.sleep(1)
+      end,
+    })
     local errors = kit.reported()
     errors[#errors + 1] = not ok and err or nil
     assert.same({ false, 1 }, { waited, #errors })

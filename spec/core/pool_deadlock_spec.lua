@@ -11,23 +11,26 @@ describe("a pool deadlock", function()
     end
   end
 
-  it_virtually("is raised when the holder waits for a child that needs the slot, naming both sites", function()
-    local pool, outer, inner = fanout.pool(1), nil, nil
-    local function child()
-      inner = kit.here(1)
-      pool:run(kit.never)
+  it_virtually(
+    "is raised when the holder waits for a child that needs the slot, naming both sites",
+    function()
+      local pool, outer, inner = fanout.pool(1), nil, nil
+      local function child()
+        inner = kit.here(1)
+        pool:run(kit.never)
+      end
+      local function holder()
+        fanout.spawn(child):wait()
+      end
+      local err = kit.raises(function()
+        outer = kit.here(1)
+        pool:run(holder)
+      end)
+      kit.contains(kit.is_kind("deadlock", err).message, outer)
+      kit.contains(err.message, inner)
+      assert.same({ limit = 1, active = 0, queued = 0, peak = 1 }, pool:stats())
     end
-    local function holder()
-      fanout.spawn(child):wait()
-    end
-    local err = kit.raises(function()
-      outer = kit.here(1)
-      pool:run(holder)
-    end)
-    kit.contains(kit.is_kind("deadlock", err).message, outer)
-    kit.contains(err.message, inner)
-    assert.same({ limit = 1, active = 0, queued = 0, peak = 1 }, pool:stats())
-  end)
+  )
 
   it_virtually("is found at once, while unrelated work goes on", function()
     fanout.spawn(fanout.sleep, 100)
@@ -47,18 +50,24 @@ describe("a pool deadlock", function()
 
   it_virtually("is raised for a batch inside a batch", function()
     local pool = fanout.pool(2)
-    kit.is_kind("deadlock", kit.raises(pool.map, pool, { 1, 2 }, function()
-      fanout.sleep(1)
-      return pool:map({ 1, 2 }, after(1))
-    end))
+    kit.is_kind(
+      "deadlock",
+      kit.raises(pool.map, pool, { 1, 2 }, function()
+        fanout.sleep(1)
+        return pool:map({ 1, 2 }, after(1))
+      end)
+    )
   end)
 
   it_virtually("is raised when the holder has returned and only its child is left", function()
     local pool = fanout.pool(1)
-    kit.is_kind("deadlock", kit.raises(pool.run, pool, function()
-      fanout.spawn(pool.run, pool, kit.never)
-      fanout.sleep(1)
-    end))
+    kit.is_kind(
+      "deadlock",
+      kit.raises(pool.run, pool, function()
+        fanout.spawn(pool.run, pool, kit.never)
+        fanout.sleep(1)
+      end)
+    )
   end)
 
   it_virtually("is raised when a resize takes the last hope away", function()
@@ -95,9 +104,15 @@ describe("a pool deadlock", function()
 
   it_virtually("is not raised when the holder races the request against other work", function()
     local pool = fanout.pool(1)
-    assert.equal("other", pool:run(fanout.race, { after(1, "other"), function()
-      pool:run(kit.never)
-    end }))
+    assert.equal(
+      "other",
+      pool:run(fanout.race, {
+        after(1, "other"),
+        function()
+          pool:run(kit.never)
+        end,
+      })
+    )
   end)
 
   it_virtually("is not raised for a request with a deadline of its own", function()
@@ -108,8 +123,11 @@ describe("a pool deadlock", function()
 
   it_virtually("is not raised across two pools", function()
     local outer, inner = fanout.pool(1), fanout.pool(1)
-    assert.same({ "a", "a" }, outer:map({ 1, 2 }, function()
-      return inner:run(after(1, "a"))
-    end))
+    assert.same(
+      { "a", "a" },
+      outer:map({ 1, 2 }, function()
+        return inner:run(after(1, "a"))
+      end)
+    )
   end)
 end)

@@ -19,10 +19,16 @@ describe("fanout.race", function()
   end)
 
   it_virtually("breaks a tie by input order, and cancels the other in the same turn", function()
-    assert.equal("a", fanout.race({ after(1, "a"), function()
-      fanout.sleep(1)
-      kit.never()
-    end }))
+    assert.equal(
+      "a",
+      fanout.race({
+        after(1, "a"),
+        function()
+          fanout.sleep(1)
+          kit.never()
+        end,
+      })
+    )
   end)
 
   it("raises for no entries", function()
@@ -63,9 +69,12 @@ describe("fanout.any", function()
   end)
 
   it_virtually("lists only the first few errors in its message", function()
-    local err = kit.fails("aggregate", fanout.any(kit.range(1000), function(index)
-      return nil, "failure #" .. index .. "."
-    end))
+    local err = kit.fails(
+      "aggregate",
+      fanout.any(kit.range(1000), function(index)
+        return nil, "failure #" .. index .. "."
+      end)
+    )
     assert.same({ 1000, "failure #1000." }, { #err.errors, err.errors[1000] })
     kit.contains(err.message, "failure #1.")
     kit.contains(err.message, "failure #2.")
@@ -92,7 +101,8 @@ end)
 describe("fanout.some", function()
   it_virtually("lists the first answers in completion order and cancels the rest", function()
     local log = {}
-    local work = { after(4, "a"), after(1, nil, "bad"), after(3, "c", "extra"), after(2), kit.hang(log, "e") }
+    local work =
+      { after(4, "a"), after(1, nil, "bad"), after(3, "c", "extra"), after(2), kit.hang(log, "e") }
     assert.same({ { "c", "a" } }, { fanout.some(2, work) })
     assert.same({ { "e" }, 4 }, { log, kit.elapsed() })
   end)

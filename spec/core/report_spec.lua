@@ -53,26 +53,37 @@ describe("a raised error that cannot reach a caller is reported", function()
   end)
 
   it_virtually("from the child of a task that had failed", function()
-    assert.equal("first", kit.raises(fanout.run, function()
-      fanout.spawn(raise_when_cancelled("second"))
-      raise_after(1, "first")()
-    end))
+    assert.equal(
+      "first",
+      kit.raises(fanout.run, function()
+        fanout.spawn(raise_when_cancelled("second"))
+        raise_after(1, "first")()
+      end)
+    )
     assert.same({ "second" }, kit.reported())
   end)
 
   it_virtually("from a deferred function of a task that had failed", function()
-    assert.same({ nil, "first" }, { fanout.run(function()
-      fanout.defer(raise_after(0, "second"))
-      return nil, "first"
-    end) })
+    assert.same({ nil, "first" }, {
+      fanout.run(function()
+        fanout.defer(raise_after(0, "second"))
+        return nil, "first"
+      end),
+    })
     assert.same({ "second" }, kit.reported())
   end)
 
   it_virtually("from a deferred function of a loser", function()
-    assert.equal("won", fanout.race({ after(1, "won"), function()
-      fanout.defer(raise_after(0, "cleanup"))
-      fanout.sleep(10)
-    end }))
+    assert.equal(
+      "won",
+      fanout.race({
+        after(1, "won"),
+        function()
+          fanout.defer(raise_after(0, "cleanup"))
+          fanout.sleep(10)
+        end,
+      })
+    )
     assert.same({ "cleanup" }, kit.reported())
   end)
 
@@ -94,10 +105,16 @@ describe("a raised error that cannot reach a caller is reported", function()
     end)
   end
 
-  it_virtually("when all held it and its caller was cancelled during the losers' cleanup", function()
-    kit.fails("timeout", fanout.timeout(2, fanout.all, { raise_after(1, "held"), kit.hang({}, "slow", 3) }))
-    assert.same({ "held" }, kit.reported())
-  end)
+  it_virtually(
+    "when all held it and its caller was cancelled during the losers' cleanup",
+    function()
+      kit.fails(
+        "timeout",
+        fanout.timeout(2, fanout.all, { raise_after(1, "held"), kit.hang({}, "slow", 3) })
+      )
+      assert.same({ "held" }, kit.reported())
+    end
+  )
 
   it_virtually("when an ordered each held it behind an entry that timed out", function()
     local work = { after(9, 1), raise_after(1, "held") }
@@ -142,9 +159,12 @@ describe("nothing is reported", function()
   end)
 
   it_virtually("for a cancellation that was caught and raised again", function()
-    kit.fails("timeout", fanout.timeout(1, function()
-      error(select(2, pcall(fanout.sleep, 5)))
-    end))
+    kit.fails(
+      "timeout",
+      fanout.timeout(1, function()
+        error(select(2, pcall(fanout.sleep, 5)))
+      end)
+    )
     assert.same({}, kit.reported())
   end)
 end)

@@ -307,10 +307,13 @@ describe("fanout.with", function()
 
   it_virtually("can be aborted from inside", function()
     local controller = fanout.controller()
-    kit.fails("aborted", fanout.with(controller.signal, function()
-      controller:abort()
-      return "discarded"
-    end))
+    kit.fails(
+      "aborted",
+      fanout.with(controller.signal, function()
+        controller:abort()
+        return "discarded"
+      end)
+    )
   end)
 end)
 

@@ -11,19 +11,24 @@ describe("fanout.run", function()
 
   it("carries hundreds of arguments and results", function()
     local list = kit.range(500)
-    assert.same(list, { fanout.run(function(...)
-      fanout.yield()
-      return ...
-    end, kit.unpack(list)) })
+    assert.same(list, {
+      fanout.run(function(...)
+        fanout.yield()
+        return ...
+      end, kit.unpack(list)),
+    })
   end)
 
   it_virtually("waits for children and grandchildren", function()
-    assert.equal("early", fanout.run(function()
-      fanout.spawn(function()
-        fanout.spawn(fanout.sleep, 3)
+    assert.equal(
+      "early",
+      fanout.run(function()
+        fanout.spawn(function()
+          fanout.spawn(fanout.sleep, 3)
+        end)
+        return "early"
       end)
-      return "early"
-    end))
+    )
     assert.equal(3, kit.elapsed())
   end)
 
@@ -151,12 +156,15 @@ describe("task:abort", function()
   end)
 
   it_virtually("is no failure of the parent even if nobody waits", function()
-    assert.equal("fine", fanout.run(function()
-      local task = fanout.spawn(fanout.sleep, 10)
-      fanout.yield()
-      task:abort()
-      return "fine"
-    end))
+    assert.equal(
+      "fine",
+      fanout.run(function()
+        local task = fanout.spawn(fanout.sleep, 10)
+        fanout.yield()
+        task:abort()
+        return "fine"
+      end)
+    )
     assert.equal(0, kit.elapsed())
   end)
 
@@ -204,21 +212,26 @@ end)
 describe("a task that fails", function()
   it_virtually("cancels its children when it raises", function()
     local log = {}
-    assert.equal("boom", kit.raises(fanout.run, function()
-      fanout.spawn(kit.hang(log, "child"))
-      raise_after(1, "boom")()
-    end))
+    assert.equal(
+      "boom",
+      kit.raises(fanout.run, function()
+        fanout.spawn(kit.hang(log, "child"))
+        raise_after(1, "boom")()
+      end)
+    )
     assert.same({ "child" }, log)
   end)
 
   it_virtually("cancels its children when it returns a failure", function()
     local log = {}
-    assert.same({ nil, "bad" }, { fanout.run(function()
-      fanout.spawn(kit.hang(log, "child"))
-      fanout.sleep(1)
-      fanout.spawn(kit.never)
-      return nil, "bad"
-    end) })
+    assert.same({ nil, "bad" }, {
+      fanout.run(function()
+        fanout.spawn(kit.hang(log, "child"))
+        fanout.sleep(1)
+        fanout.spawn(kit.never)
+        return nil, "bad"
+      end),
+    })
     assert.same({ "child" }, log)
   end)
 end)
@@ -226,27 +239,36 @@ end)
 describe("a child that raises", function()
   it_virtually("fails its parent at once if nobody waits for it", function()
     local log, err = {}, {}
-    assert.equal(err, kit.raises(fanout.run, function()
-      fanout.spawn(raise_after(1, err))
-      fanout.spawn(kit.hang(log, "sibling"))
-      kit.hang(log, "parent")()
-    end))
+    assert.equal(
+      err,
+      kit.raises(fanout.run, function()
+        fanout.spawn(raise_after(1, err))
+        fanout.spawn(kit.hang(log, "sibling"))
+        kit.hang(log, "parent")()
+      end)
+    )
     assert.same({ "sibling", "parent" }, log)
     assert.equal(1, kit.elapsed())
   end)
 
   it_virtually("fails a parent whose function has already returned", function()
-    assert.equal("boom", kit.raises(fanout.run, function()
-      fanout.spawn(raise_after(1, "boom"))
-      return "fine"
-    end))
+    assert.equal(
+      "boom",
+      kit.raises(fanout.run, function()
+        fanout.spawn(raise_after(1, "boom"))
+        return "fine"
+      end)
+    )
   end)
 
   it_virtually("fails a parent that had given up waiting for it", function()
-    assert.equal("boom", kit.raises(fanout.run, function()
-      fanout.spawn(raise_after(2, "boom")):wait({ timeout = 1 })
-      fanout.sleep(10)
-    end))
+    assert.equal(
+      "boom",
+      kit.raises(fanout.run, function()
+        fanout.spawn(raise_after(2, "boom")):wait({ timeout = 1 })
+        fanout.sleep(10)
+      end)
+    )
     assert.equal(2, kit.elapsed())
   end)
 
@@ -280,10 +302,12 @@ describe("a child's returned failure", function()
   end)
 
   it_virtually("does not replace the parent's own failure", function()
-    assert.same({ nil, "own" }, { fanout.run(function()
-      fanout.spawn(after(1, nil, "child"))
-      return after(2, nil, "own")()
-    end) })
+    assert.same({ nil, "own" }, {
+      fanout.run(function()
+        fanout.spawn(after(1, nil, "child"))
+        return after(2, nil, "own")()
+      end),
+    })
   end)
 end)
 
@@ -324,7 +348,10 @@ describe("fanout.stats", function()
     fanout.spawn(fanout.sleep, 1)
     fanout.spawn(fanout.sleep, 1)
     fanout.yield()
-    assert.same({ tasks = before.tasks + 2, timers = 2, transfers = 0, listeners = 1 }, fanout.stats())
+    assert.same(
+      { tasks = before.tasks + 2, timers = 2, transfers = 0, listeners = 1 },
+      fanout.stats()
+    )
     remove()
     fanout.sleep(2)
     assert.same(before, fanout.stats())

@@ -65,13 +65,16 @@ describe("order", function()
 
   for name, pause in pairs({ yields = fanout.yield, ["sleeps for 0"] = after(0) }) do
     it("lets a timer fire while a task " .. name .. " in a loop", function()
-      kit.fails("timeout", fanout.timeout(0.005, function()
-        local give_up = fanout.now() + 10
-        repeat
-          pause()
-        until fanout.now() > give_up
-        return "starved"
-      end))
+      kit.fails(
+        "timeout",
+        fanout.timeout(0.005, function()
+          local give_up = fanout.now() + 10
+          repeat
+            pause()
+          until fanout.now() > give_up
+          return "starved"
+        end)
+      )
     end)
   end
 end)
@@ -109,23 +112,32 @@ describe("fanout.timeout", function()
   end)
 
   it("cannot time out code that never waits", function()
-    assert.equal("finished", fanout.timeout(0.001, function()
-      local spin_until = fanout.now() + 0.005
-      repeat
-      until fanout.now() > spin_until
-      return "finished"
-    end))
+    assert.equal(
+      "finished",
+      fanout.timeout(0.001, function()
+        local spin_until = fanout.now() + 0.005
+        repeat
+        until fanout.now() > spin_until
+        return "finished"
+      end)
+    )
   end)
 
   it_virtually("returns to the call whose deadline passed", function()
-    assert.equal("handled", fanout.timeout(5, function()
-      kit.fails("timeout", fanout.timeout(1, fanout.sleep, 9))
-      return "handled"
-    end))
+    assert.equal(
+      "handled",
+      fanout.timeout(5, function()
+        kit.fails("timeout", fanout.timeout(1, fanout.sleep, 9))
+        return "handled"
+      end)
+    )
     local inner
-    kit.fails("timeout", fanout.timeout(1, function()
-      inner = kit.raises(fanout.timeout, 5, fanout.sleep, 9)
-    end))
+    kit.fails(
+      "timeout",
+      fanout.timeout(1, function()
+        inner = kit.raises(fanout.timeout, 5, fanout.sleep, 9)
+      end)
+    )
     kit.is_kind("cancelled", inner)
   end)
 

@@ -88,7 +88,11 @@ local function build_options(world, call, step, frames)
         if name == "on_failure" then
           ledger:receive(call.name, outcome)
         else
-          ledger:check(frames[key].future or outcome == frames[key].value, call.name, "mixes up values")
+          ledger:check(
+            frames[key].future or outcome == frames[key].value,
+            call.name,
+            "mixes up values"
+          )
         end
         busy, latest, call.delivered[key] = true, key, true
         local _, err = interlude(world, call, step[name])
@@ -179,7 +183,11 @@ return function(world, frame, step)
     local entry, outcome = frames[key], step.name == "all_settled" and value and value[key]
     if outcome and outcome.status == "rejected" then
       ledger:receive(call.name, outcome.reason)
-      ledger:check(outcome.started ~= false or entry.parent ~= call or not entry.started, call.name, "denies a start")
+      ledger:check(
+        outcome.started ~= false or entry.parent ~= call or not entry.started,
+        call.name,
+        "denies a start"
+      )
     end
     if owes_delivery and entry.parent == call and entry.started then
       ledger:check(call.delivered[key], entry.name, "reaches neither callback")

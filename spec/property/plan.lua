@@ -145,7 +145,10 @@ end
 
 function Planner:callback(percent)
   if self:chance(percent) then
-    return { time = self:maybe_time(50), ending = self:chance(10) and self:pick(ENDINGS) or "nothing" }
+    return {
+      time = self:maybe_time(50),
+      ending = self:chance(10) and self:pick(ENDINGS) or "nothing",
+    }
   end
 end
 

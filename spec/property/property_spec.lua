@@ -5,7 +5,7 @@ describe("random trees of work", function()
     local events = 0
     for seed = 1, 300 do
       local faults, trace = trial(seed)
-      assert.same({}, faults, ("see the trace with: ./run stress property %d %d"):format(seed, seed))
+      assert.same({}, faults, ("see the trace with: ./run stress property 1 %d"):format(seed))
       events = events + #trace
     end
     assert.is_true(events > 10000, "the plans did next to nothing")

@@ -40,7 +40,11 @@ function steps.abort_task(world, frame, step)
   local victim = world.spawned[step.choice % math.max(#world.spawned, 1) + 1]
   if victim then
     world.ledger:note(frame.name, "aborts " .. victim.name)
-    world.ledger:check(victim.over or not victim.started or not victim.handle:done(), victim.name, "is done early")
+    world.ledger:check(
+      victim.over or not victim.started or not victim.handle:done(),
+      victim.name,
+      "is done early"
+    )
     victim.aborted = true
     victim.handle:abort()
   end

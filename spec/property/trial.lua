@@ -53,7 +53,10 @@ return function(seed)
   local replay = play(plan)
   for index = 1, math.max(#first.trace, #replay.trace) do
     if first.trace[index] ~= replay.trace[index] then
-      local fault = ("the replay differs at event %d: %s"):format(index, tostring(replay.trace[index]))
+      local fault = ("the replay differs at event %d: %s"):format(
+        index,
+        tostring(replay.trace[index])
+      )
       return { fault }, first.trace
     end
   end

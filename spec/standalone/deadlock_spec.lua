@@ -46,14 +46,20 @@ describe("when nothing can wake any task", function()
 
   it_virtually("the newest wait raises, and may rescue the others", function()
     local future = fanout.future()
-    assert.same({ "rescued", "deadlock" }, fanout.all({ function()
-      return future:wait()
-    end, function()
-      fanout.sleep(1)
-      local err = kit.raises(wait_forever)
-      future:resolve("rescued")
-      return err.kind
-    end }))
+    assert.same(
+      { "rescued", "deadlock" },
+      fanout.all({
+        function()
+          return future:wait()
+        end,
+        function()
+          fanout.sleep(1)
+          local err = kit.raises(wait_forever)
+          future:resolve("rescued")
+          return err.kind
+        end,
+      })
+    )
   end)
 
   it_virtually("a task that waits for itself raises", function()
@@ -66,12 +72,15 @@ describe("when nothing can wake any task", function()
 
   it_virtually("two pools taken in opposite orders raise", function()
     local a, b = fanout.pool(1), fanout.pool(1)
-    kit.is_kind("deadlock", kit.raises(fanout.all, { { a, b }, { b, a } }, function(pools)
-      return pools[1]:run(function()
-        fanout.sleep(1)
-        return pools[2]:run(after(1))
+    kit.is_kind(
+      "deadlock",
+      kit.raises(fanout.all, { { a, b }, { b, a } }, function(pools)
+        return pools[1]:run(function()
+          fanout.sleep(1)
+          return pools[2]:run(after(1))
+        end)
       end)
-    end))
+    )
   end)
 
   for _, name in ipairs({ "all", "all_settled", "race", "any", "each" }) do
@@ -89,9 +98,12 @@ describe("when nothing can wake any task", function()
 
   it_virtually("a shielded wait in a cancelled task raises too", function()
     local err
-    kit.fails("timeout", fanout.timeout(1, function()
-      err = kit.raises(fanout.shield, wait_forever)
-    end))
+    kit.fails(
+      "timeout",
+      fanout.timeout(1, function()
+        err = kit.raises(fanout.shield, wait_forever)
+      end)
+    )
     kit.is_kind("deadlock", err)
   end)
 end)

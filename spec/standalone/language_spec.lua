@@ -33,10 +33,13 @@ describe("a wait where Lua cannot yield", function()
       kit.memory()
     end,
     ["coroutine.wrap"] = function(wait)
-      assert.equal("own value", coroutine.wrap(function()
-        wait()
-        coroutine.yield("own value")
-      end)())
+      assert.equal(
+        "own value",
+        coroutine.wrap(function()
+          wait()
+          coroutine.yield("own value")
+        end)()
+      )
     end,
   }
   local waits = {
@@ -135,12 +138,15 @@ describe("a stack overflow in a task", function()
     local function recurse()
       return 1 + recurse()
     end
-    kit.contains(kit.raises(fanout.run, function()
-      fanout.defer(function()
-        cleaned = true
-      end)
-      recurse()
-    end), "overflow")
+    kit.contains(
+      kit.raises(fanout.run, function()
+        fanout.defer(function()
+          cleaned = true
+        end)
+        recurse()
+      end),
+      "overflow"
+    )
     assert.is_true(cleaned)
   end)
 end)
@@ -156,9 +162,12 @@ if _VERSION ~= "Lua 5.1" then
 
     it_virtually("closes during cancellation, before the deferred functions", function()
       local log = {}
-      kit.fails("timeout", fanout.timeout(1, guarded, function(_, err)
-        log[#log + 1] = err.kind
-      end, kit.hang(log, "deferred")))
+      kit.fails(
+        "timeout",
+        fanout.timeout(1, guarded, function(_, err)
+          log[#log + 1] = err.kind
+        end, kit.hang(log, "deferred"))
+      )
       assert.same({ "cancelled", "deferred" }, log)
     end)
 
@@ -168,16 +177,22 @@ if _VERSION ~= "Lua 5.1" then
     end)
 
     it_virtually("may wait under a shield during cancellation", function()
-      kit.fails("timeout", fanout.timeout(1, guarded, function()
-        fanout.shield(fanout.sleep, 2)
-      end, after(100)))
+      kit.fails(
+        "timeout",
+        fanout.timeout(1, guarded, function()
+          fanout.shield(fanout.sleep, 2)
+        end, after(100))
+      )
       assert.equal(3, kit.elapsed())
     end)
 
     it_virtually("has its error reported during cancellation", function()
-      kit.fails("timeout", fanout.timeout(1, guarded, function()
-        error("closing", 0)
-      end, after(100)))
+      kit.fails(
+        "timeout",
+        fanout.timeout(1, guarded, function()
+          error("closing", 0)
+        end, after(100))
+      )
       assert.same({ "closing" }, kit.reported())
     end)
   end)

@@ -161,7 +161,8 @@ describe("a script", function()
   end)
 
   it("can close its state from inside a task, with work in flight", function()
-    assert.same({ "", 7 }, { run([[
+    assert.same({ "", 7 }, {
+      run([[
       local pool = fanout.pool({ limit = 1, rate = 1 })
       fanout.run(function()
         fanout.signal.timeout(100):on_abort(print)
@@ -169,11 +170,13 @@ describe("a script", function()
         fanout.sleep(0.001)
         os.exit(7, true)
       end)
-    ]]) })
+    ]]),
+    })
   end)
 
   it("survives a finalizer that calls in while the state closes", function()
-    assert.same({ "finalized\n", 0 }, { script.run([[
+    assert.same({ "finalized\n", 0 }, {
+      script.run([[
       local fanout, pool, controller
       local function finalize()
         pcall(fanout.sleep, 0)
@@ -187,13 +190,15 @@ describe("a script", function()
       fanout = require("fanout")
       pool, controller = fanout.pool(1), fanout.controller()
       pool:run(fanout.sleep, 0.001)
-    ]]) })
+    ]]),
+    })
   end)
 end)
 
 describe("loading the module again", function()
   it("keeps old objects, errors and tasks working with the new copy", function()
-    assert.same({ "true\ttrue\ttrue\t0\n", 0 }, { run([[
+    assert.same({ "true\ttrue\ttrue\t0\n", 0 }, {
+      run([[
       local function reload()
         for name in pairs(package.loaded) do
           if name:find("^fanout") then
@@ -211,6 +216,7 @@ describe("loading the module again", function()
         return reload().race({ task })
       end)
       print(results[1], slept, fresh.is_error(err, "io"), fresh.stats().tasks)
-    ]]) })
+    ]]),
+    })
   end)
 end)

@@ -6,15 +6,18 @@ local after = kit.after
 describe("the root", function()
   it("waits for detached tasks, and for those that they detach", function()
     local finished = false
-    assert.equal("value", fanout.run(function()
-      fanout.detach(function()
-        fanout.sleep(0.001)
+    assert.equal(
+      "value",
+      fanout.run(function()
         fanout.detach(function()
-          finished = fanout.sleep(0.001)
+          fanout.sleep(0.001)
+          fanout.detach(function()
+            finished = fanout.sleep(0.001)
+          end)
         end)
+        return "value"
       end)
-      return "value"
-    end))
+    )
     assert.is_true(finished)
   end)
 
@@ -58,10 +61,12 @@ describe("the root", function()
 
   it("passes a failed assertion of a nested task through untouched", function()
     local failure
-    local err = kit.raises(fanout.all, { function()
-      failure = kit.raises(assert.equal, 1, 2)
-      error(failure, 0)
-    end })
+    local err = kit.raises(fanout.all, {
+      function()
+        failure = kit.raises(assert.equal, 1, 2)
+        error(failure, 0)
+      end,
+    })
     assert.is_true(rawequal(failure, err))
   end)
 end)

@@ -1,0 +1,25 @@
+-- Runs a range of seeds: `sweep.lua FIRST LAST`. A range of one seed also prints its trace.
+local trial = require("spec.property.trial")
+
+local first, last = assert(tonumber(arg[1])), assert(tonumber(arg[2]))
+local MOST_FAILURES = 10
+
+local events, failures = 0, 0
+for seed = first, last do
+  local faults, trace = trial(seed)
+  events = events + #trace
+  if first == last then
+    print(table.concat(trace, "\n"))
+  end
+  if #faults > 0 then
+    print(("seed %d: %s"):format(seed, faults[1]))
+    io.stdout:flush()
+    failures = failures + 1
+  end
+  if failures == MOST_FAILURES then
+    last = seed
+    break
+  end
+end
+print(("%d seeds, %d events, %d failed"):format(last - first + 1, events, failures))
+os.exit(failures == 0 and 0 or 1, true)
