@@ -53,7 +53,7 @@ apt_name() {
 need() {
   local package missing=() names=() as_root=()
   for package; do
-    is_present "$package" || missing+=("$package")
+    [[ " ${missing[*]} " == *" $package "* ]] || is_present "$package" || missing+=("$package")
   done
   ((${#missing[@]})) || return 0
 
