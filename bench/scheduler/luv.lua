@@ -36,7 +36,10 @@ end
 
 local function yield()
   wake((running()))
-  suspend()
+  local failure = suspend()
+  if failure then
+    error(failure)
+  end
 end
 
 local function timed(count, main)
@@ -133,18 +136,19 @@ end
 function jobs.timeout(count, timers)
   local acquire, release = timer_source(timers)
   local finished = 0
-  local function guarded(parent)
+  local function guarded()
     yield()
-    finished = finished + 1
-    wake(parent)
+    return 1
   end
-  -- The guarded call has a coroutine of its own, or the deadline could not abandon it.
   local figure = timed(count, function()
-    local parent = running()
+    local thread = running()
+    local function expire()
+      resume(thread, "timeout")
+    end
     for _ = 1, count do
       local timer = acquire()
-      resume(create(guarded), parent)
-      sleep(timer, 10000)
+      uv.timer_start(timer, 10000, 0, expire)
+      finished = finished + guarded()
       release(timer)
     end
   end)
