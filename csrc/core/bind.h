@@ -27,6 +27,9 @@ typedef struct fo_class {
 /* Makes the metatable, hidden from Lua, once for each state. */
 void fo_class_define(lua_State *L, fo_engine *engine, const fo_class *class);
 
+/* For a class's own __index: returns the method that the second argument names. */
+int fo_push_method(lua_State *L);
+
 /* Pushes a zeroed userdata of the class. */
 void *fo_object_new(lua_State *L, const fo_class *class, size_t size);
 
@@ -60,5 +63,8 @@ void fo_check_callable(lua_State *L, int index, const char *call, const char *wh
  * names, nil where it was not given, and returns the index of the first. Other names raise. */
 int fo_check_options(lua_State *L, int index, const char *const *names, int count,
                      const char *call);
+
+/* Adds `misuse` and `check_options`, for the parts of fanout that are written in Lua. */
+void fo_check_open(lua_State *L, fo_engine *engine);
 
 #endif

@@ -26,6 +26,9 @@ struct fo_timer {
 
 fo_time fo_now(const fo_engine *engine);
 
+/* The real monotonic time, whatever the engine's clock is doing. */
+fo_time fo_system_time(void);
+
 /* Negative is 0; too long to represent is FO_NEVER. */
 fo_time fo_duration(double seconds);
 
@@ -60,8 +63,9 @@ static inline bool fo_clock_virtual(const fo_engine *engine) {
   return engine->clock.virtual_runs > 0;
 }
 
-/* Fires the timers that were due when it was called. */
-void fo_clock_fire(fo_engine *engine);
+/* Fires the due timers that were set by the time `engine->sequence` was `horizon`. Sparing newer
+ * ones lets a task start before a zero timeout cancels it. */
+void fo_clock_fire(fo_engine *engine, uint64_t horizon);
 
 /* Call when no task can run. Returns the real time until the next deadline. A virtual clock jumps
  * to that deadline, unless `busy` says that real work is in flight: then it follows real time
@@ -71,5 +75,8 @@ void fo_clock_wake(fo_engine *engine);
 
 void fo_clock_enter_virtual(fo_engine *engine);
 void fo_clock_leave_virtual(fo_engine *engine);
+
+/* In [0, 1): from the system, or from a fixed sequence while time is virtual. */
+double fo_clock_random(fo_engine *engine);
 
 #endif

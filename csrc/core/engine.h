@@ -30,6 +30,7 @@ typedef struct fo_clock {
   fo_time frozen;     /* the time, while it is virtual */
   fo_time idle_since; /* system time at which a virtual clock began to follow real I/O, or 0 */
   int virtual_runs;
+  uint64_t random;   /* restarts with each virtual run, so that jitter replays */
   size_t foreground; /* armed timers that can end a wait */
 } fo_clock;
 
@@ -48,6 +49,7 @@ struct fo_engine {
   lua_State *scratch; /* a stack for code that was given none */
   const fo_host *host;
   void *host_state;
+  struct fo_threads *threads; /* the standalone host's, which nginx uses too before it forks */
   uv_loop_t *loop; /* NULL until fo_engine_loop */
   unsigned forks;  /* the process's fork count when the loop was made */
   bool closed;
@@ -62,15 +64,18 @@ struct fo_engine {
   int callback_depth;  /* listeners and handlers on the stack, which cannot wait */
 
   fo_link roots, services, chores;
-  fo_link reports;       /* ended tasks whose error is due to the on_error handler */
+  fo_link reports;       /* failures that are due to the on_error handler */
   fo_link notices;       /* listeners that are due */
+  fo_link due_watches;   /* watches of aborted signals that have yet to fire */
   fo_link alarms;        /* timeout and process signals that have not fired */
   fo_link suspect_pools; /* pools that a holder is queued on */
 
   size_t tasks, transfers, listeners, timeout_signals; /* for fanout.stats */
   size_t io_waits, process_signals;
+  size_t deserters; /* tasks to abandon at their next wait */
+  bool firing_watches;
 
-  fo_ref waiting_wrapper, error_metatable, error_handler, signals, library_path;
+  fo_ref waiting_wrapper, error_metatable, error_handler, default_handler, signals, library_path;
   fo_ref message_handler, last_error, last_traceback;
 };
 

@@ -36,7 +36,7 @@ static inline bool fo_is_failure(lua_State *L, int index, int count) {
 const char *fo_push_text(lua_State *L, int index);
 
 /* Raises Lua's own message, for a failed malloc. */
-int fo_raise_no_memory(lua_State *L);
+_Noreturn int fo_raise_no_memory(lua_State *L);
 
 void fo_error_open(lua_State *L, fo_engine *engine);
 

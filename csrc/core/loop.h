@@ -59,7 +59,10 @@ void fo_loop_turn(fo_engine *engine, bool poll);
 /* Closes the services and gives the loop back to the host. */
 void fo_loop_close(fo_engine *engine);
 
-/* In a forked child, drops the inherited loop and returns false if tasks were waiting on it. */
-bool fo_loop_check_fork(fo_engine *engine);
+/* Whether the loop must run before its backend descriptor is waited on. */
+bool fo_loop_changed(uv_loop_t *loop);
+
+/* In a forked child, fails the waits that the parent began and closes the inherited services. */
+void fo_loop_check_fork(fo_engine *engine);
 
 #endif

@@ -62,7 +62,11 @@ void fo_pack(lua_State *L, int index, int count);
 /* Pushes the first `count` values of the table at the top, in its place. */
 void fo_unpack(lua_State *L, int count);
 
-/* Anchors `count` values from the absolute `index` on. May raise, and then takes nothing. */
+/* Does the allocating part of taking the values from the absolute `index` to the top, and returns
+ * their count. The first two stay where they are. */
+int fo_values_prepare(lua_State *L, int index);
+
+/* Anchors prepared values, in two refs at most. */
 fo_values fo_values_take(lua_State *L, fo_engine *engine, int index, int count);
 int fo_values_push(lua_State *L, const fo_values *values);
 void fo_values_push_second(lua_State *L, const fo_values *values);

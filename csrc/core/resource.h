@@ -11,7 +11,6 @@ typedef struct fo_resource {
   fo_link link;
   /* Called when the owner lets go, already disowned. Runs no Lua. */
   void (*close)(struct fo_resource *resource);
-  void *keeper; /* the host's, while the resource belongs to a request */
 } fo_resource;
 
 void fo_resource_init(fo_resource *resource, void (*close)(fo_resource *resource));

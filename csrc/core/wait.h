@@ -42,8 +42,6 @@ typedef struct fo_wait_kind {
    * once they have unwound. */
   void (*wind_down)(void *subject);
 
-  /* Optional, for a wait on other tasks: ends it with the deadlock error once they have unwound. */
-  void (*deadlocked)(void *subject);
 } fo_wait_kind;
 
 /* Returns the task that will wait: the current one, or a root that fo_wait_park opens. Raises if
@@ -60,6 +58,28 @@ void fo_wait_complete(fo_task *task);
 /* Ends the wait of a task that is about to go on: pushes its results and returns their count, or
  * pushes an error and returns FO_RAISE. */
 int fo_wait_collect(lua_State *L, fo_task *task);
+
+/* The same, but raises the error. */
+int fo_wait_return(lua_State *L, fo_task *task);
+
+/* Starts a wait without suspending anything: for a task that has no function. */
+void fo_wait_begin(fo_task *task, const fo_wait_kind *kind, void *subject);
+
+/* Ends a wait early, because its task was cancelled. */
+void fo_wait_interrupt(fo_task *task);
+
+/* Ends the wait with the deadlock error at the top of the stack, which it pops. */
+void fo_wait_fail(lua_State *L, fo_task *task);
+
+/* In a forked child, ends every I/O wait with an error: the work is the parent's. */
+void fo_waits_fail_io(fo_engine *engine);
+
+typedef struct fo_wait_text {
+  char text[256];
+} fo_wait_text;
+
+/* What a waiting task waits on. The result may point into `text`. */
+const char *fo_wait_describe(fo_task *task, fo_wait_text *text);
 
 /* Releases the task's wait, if it has one. */
 void fo_wait_release(fo_task *task);

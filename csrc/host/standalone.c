@@ -1,0 +1,355 @@
+/* The standalone host. A call outside any task runs the scheduler on its own thread until its root
+ * ends. Tasks run on coroutines, which this file owns and reuses. */
+#include "host/standalone.h"
+
+#include <poll.h>
+#include <stdlib.h>
+
+#include "core/bind.h"
+#include "core/deadlock.h"
+#include "core/error.h"
+#include "core/loop.h"
+#include "core/root.h"
+#include "core/spawn.h"
+
+enum {
+  MOST_SPARE_THREADS = 1024,
+  /* Timers are looked at after this many steps at the latest. */
+  BATCH = 64
+};
+
+/* While tasks are ready, the loop is polled this often. */
+#define POLL_INTERVAL (FO_MILLISECOND / 2)
+
+/* A Ctrl-C that comes just before the poll, or goes to another thread, is noticed by then. */
+#define LONGEST_POLL (FO_SECOND / 2)
+
+typedef struct fo_threads {
+  fo_root *root; /* being served */
+  fo_ref xpcall, serve;
+  fo_time polled_at;
+  int spare_count;
+  struct {
+    lua_State *thread;
+    fo_ref ref;
+  } spare[MOST_SPARE_THREADS];
+} fo_threads;
+
+typedef struct service {
+  fo_root *root;
+  lua_State *hooked;
+  int results; /* of the root's wait */
+  bool interrupted;
+} service;
+
+static void take_thread(lua_State *L, fo_engine *engine, fo_task *task) {
+  fo_threads *threads = engine->threads;
+  if (threads->spare_count) {
+    threads->spare_count--;
+    task->thread = threads->spare[threads->spare_count].thread;
+    task->thread_ref = threads->spare[threads->spare_count].ref;
+    return;
+  }
+  lua_State *thread = lua_newthread(L);
+  task->thread_ref = fo_ref_take(L, engine, -1);
+  task->thread = thread;
+  lua_pop(L, 1);
+}
+
+static void give_thread(fo_engine *engine, fo_task *task, bool reusable) {
+  fo_threads *threads = engine->threads;
+  if (reusable && threads->spare_count < MOST_SPARE_THREADS) {
+    threads->spare[threads->spare_count].thread = task->thread;
+    threads->spare[threads->spare_count++].ref = task->thread_ref;
+    task->thread_ref = 0;
+  }
+  fo_ref_drop(engine, &task->thread_ref);
+  task->thread = NULL;
+}
+
+static void yielded(lua_State *L, fo_engine *engine, fo_task *task) {
+  if (task->state != FO_TASK_RUNNING)
+    return;
+  if (fo_task_deserted(task)) {
+    give_thread(engine, task, false);
+    fo_task_lost(L, task, NULL);
+  } else {
+    /* The task called coroutine.yield itself, which lets others run, as it does under nginx. */
+    fo_wait_release(task);
+    fo_wait_complete(task);
+  }
+}
+
+static void resume(lua_State *L, fo_engine *engine, fo_task *task, int arguments) {
+  lua_State *thread = task->thread;
+  engine->current = task;
+  int status = fo_resume(thread, L, arguments);
+  engine->current = NULL;
+  if (status == LUA_YIELD) {
+    yielded(L, engine, task);
+    return;
+  }
+  /* xpcall catches everything, unless it could not even be called. */
+  if (status != LUA_OK)
+    lua_pushboolean(L, false);
+  int count = status == LUA_OK ? lua_gettop(thread) : 1;
+  if (count > 4)
+    luaL_checkstack(L, count + LUA_MINSTACK, "too many results");
+  lua_xmove(thread, L, count);
+  give_thread(engine, task, status == LUA_OK);
+  fo_task_returned(L, task, count + (status != LUA_OK));
+}
+
+static void run_task(lua_State *L, fo_engine *engine, fo_task *task) {
+  if (task->state == FO_TASK_QUEUED) {
+    take_thread(L, engine, task);
+    fo_ref_push(L, engine->threads->xpcall);
+    int arguments = fo_task_launch(L, task);
+    if (arguments > 8 && !lua_checkstack(task->thread, arguments + 1))
+      fo_raise_no_memory(L);
+    lua_xmove(L, task->thread, arguments + 1);
+    resume(L, engine, task, arguments);
+    return;
+  }
+  fo_task_resume(task);
+  if (lua_status(task->thread) == LUA_YIELD) {
+    resume(L, engine, task, 0);
+  } else {
+    give_thread(engine, task, false);
+    fo_task_lost(L, task, "fanout: a task's coroutine was closed or resumed from outside");
+  }
+}
+
+static int do_nothing(lua_State *L) {
+  (void)L;
+  return 0;
+}
+
+/* The interpreter's Ctrl-C handler sets a hook that raises at the next call. The error then waits
+ * at index 1 while the tasks unwind. */
+static void check_interrupt(lua_State *L, service *self) {
+  if (!lua_gethook(self->hooked) || self->interrupted || !lua_checkstack(self->hooked, 2))
+    return;
+  lua_pushcfunction(self->hooked, do_nothing);
+  if (lua_pcall(self->hooked, 0, 0, 0) == LUA_OK)
+    return;
+  lua_xmove(self->hooked, L, 1);
+  lua_pushvalue(L, -1);
+  lua_replace(L, 1);
+  self->interrupted = true;
+  fo_task_abort(L, &self->root->task);
+}
+
+static void poll_loop(fo_engine *engine) {
+  fo_loop_turn(engine, true);
+  engine->threads->polled_at = fo_system_time();
+}
+
+static void block(fo_engine *engine) {
+  fo_time wait = fo_clock_idle(engine, engine->io_waits > 0);
+  if (wait > LONGEST_POLL)
+    wait = LONGEST_POLL;
+  struct pollfd backend = {.fd = -1, .events = POLLIN};
+  if (engine->loop) {
+    backend.fd = uv_backend_fd(engine->loop);
+    if (!fo_list_empty(&engine->chores) || fo_loop_changed(engine->loop))
+      wait = 0;
+  }
+  struct timespec time = {.tv_sec = 0, .tv_nsec = wait};
+  bool events = wait ? ppoll(&backend, 1, &time, NULL) > 0
+                     : engine->io_waits || engine->process_signals;
+  fo_clock_wake(engine);
+  if (events)
+    poll_loop(engine);
+}
+
+static void idle(lua_State *L, service *self) {
+  fo_root *root = self->root;
+  fo_engine *engine = root->engine;
+  fo_loop_check_fork(engine);
+  fo_loop_turn(engine, false);
+  fo_clock_fire(engine, engine->sequence);
+  fo_flush(L, engine);
+  if (fo_list_empty(&root->ready))
+    fo_deadlock_check_pools(L, engine);
+  if (!fo_list_empty(&root->ready) || fo_deadlock_check_root(L, root))
+    return;
+  block(engine);
+  fo_clock_fire(engine, engine->sequence);
+}
+
+static void between_batches(lua_State *L, service *self, uint64_t horizon) {
+  fo_engine *engine = self->root->engine;
+  if (fo_list_empty(&self->root->ready)) {
+    idle(L, self);
+  } else {
+    if ((engine->io_waits || engine->process_signals) &&
+        fo_system_time() - engine->threads->polled_at >= POLL_INTERVAL) {
+      fo_loop_check_fork(engine);
+      poll_loop(engine);
+    }
+    fo_clock_fire(engine, horizon);
+    if (!fo_list_empty(&engine->suspect_pools))
+      fo_deadlock_check_pools(L, engine);
+  }
+  check_interrupt(L, self);
+  fo_flush(L, engine);
+}
+
+static void step(lua_State *L, service *self, fo_task *task) {
+  if (task == &self->root->task) {
+    self->results = fo_root_collect(L, self->root);
+    luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
+  } else if (!fo_task_settle(L, task)) {
+    run_task(L, self->root->engine, task);
+  }
+}
+
+/* Runs protected. A generation is the tasks that are ready at one time: timers that they set fire
+ * no sooner than after the next one. */
+static int serve(lua_State *L) {
+  service *self = lua_touserdata(L, 1);
+  fo_root *root = self->root;
+  luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
+  for (;;) {
+    uint64_t horizon = root->engine->sequence;
+    fo_link *last = root->ready.previous;
+    for (int steps = 1; last != &root->ready; steps++) {
+      fo_task *task = fo_root_front(root);
+      if (&task->ready == last)
+        last = &root->ready;
+      step(L, self, task);
+      if (steps % BATCH == 0 && last != &root->ready)
+        between_batches(L, self, horizon);
+    }
+    if (root->task.state == FO_TASK_ENDED)
+      break;
+    between_batches(L, self, horizon);
+  }
+  if (self->interrupted)
+    lua_settop(L, 1);
+  if (self->interrupted || self->results == FO_RAISE) {
+    self->results = FO_RAISE;
+    return 1;
+  }
+  return self->results;
+}
+
+static int serve_root(lua_State *L, fo_root *root) {
+  fo_engine *engine = root->engine;
+  service self = {.root = root, .hooked = fo_hooked_thread(L)};
+  lua_settop(L, 0);
+  fo_root_open(root, L);
+  engine->threads->root = root;
+  fo_ref_push(L, engine->threads->serve);
+  lua_pushlightuserdata(L, &self);
+  int status = lua_pcall(L, 1, LUA_MULTRET, 0);
+  engine->threads->root = NULL;
+  engine->current = NULL;
+  if (status == LUA_OK)
+    fo_root_close(root, NULL);
+  else
+    fo_root_abandon(root);
+  fo_loop_check_fork(engine);
+  fo_loop_turn(engine, false);
+  return status != LUA_OK || self.results == FO_RAISE ? FO_RAISE : self.results;
+}
+
+static int collect(lua_State *L, fo_engine *engine) {
+  fo_task *task = fo_task_current(L, engine);
+  if (!task || task->thread != L)
+    return luaL_error(L, "fanout: a task's coroutine was resumed from outside");
+  return fo_wait_return(L, task);
+}
+
+#if FO_LUAJIT
+
+static int suspend(lua_State *L) {
+  return lua_yield(L, 0);
+}
+
+#else
+
+static int continue_task(lua_State *L, int status, lua_KContext context) {
+  (void)status;
+  (void)context;
+  return collect(L, fo_engine_of(L));
+}
+
+static int suspend(lua_State *L) {
+  lua_settop(L, 0);
+  return lua_yieldk(L, 0, 0, continue_task);
+}
+
+#endif
+
+static int park(lua_State *L, fo_task *task) {
+  if (task->parent)
+    return suspend(L);
+  int results = serve_root(L, task->root);
+  return results == FO_RAISE ? lua_error(L) : results;
+}
+
+static fo_task *current(lua_State *L, fo_engine *engine) {
+  (void)L;
+  return engine->current;
+}
+
+static void check_wait(lua_State *L, fo_engine *engine, fo_task *task, const char *call) {
+  if (task && task->thread != L)
+    fo_misuse(L, "%s: cannot wait inside a coroutine of your own within a task; use fanout.spawn",
+              call);
+  if (task ? !lua_isyieldable(L) : engine->threads->root != NULL)
+    fo_misuse(L, "%s: " FO_CANNOT_YIELD, call);
+}
+
+static int open_loop(fo_engine *engine) {
+  return fo_loop_new(&engine->loop);
+}
+
+static void close_loop(fo_engine *engine) {
+  fo_loop_free(engine->loop);
+}
+
+static void close_host(fo_engine *engine) {
+  free(engine->threads);
+}
+
+const fo_host fo_standalone_host = {.current = current,
+                                    .check_wait = check_wait,
+                                    .park = park,
+                                    .open_loop = open_loop,
+                                    .close_loop = close_loop,
+                                    .close = close_host,
+                                    .process_signals = true};
+
+static int collect_from_lua(lua_State *L) {
+  return collect(L, fo_engine_of(L));
+}
+
+/* Returns nothing when no root is open. */
+static int detach(lua_State *L) {
+  fo_engine *engine = fo_engine_of(L);
+  fo_root *root = engine->threads->root;
+  if (!root || root->task.state >= FO_TASK_DEFERRING) {
+    fo_check_callable(L, 1, "fanout.detach", "fn");
+    return 0;
+  }
+  fo_detach(L, engine, root);
+  return 1;
+}
+
+void fo_standalone_open(lua_State *L, fo_engine *engine) {
+  static const fo_function functions[] = {
+      {"collect", collect_from_lua, false}, {"detach_here", detach, false}, {0}};
+  fo_bind(L, engine, functions);
+  if (!engine->threads)
+    engine->threads = calloc(1, sizeof *engine->threads);
+  if (!engine->threads)
+    fo_raise_no_memory(L);
+  lua_getglobal(L, "xpcall");
+  lua_pushcfunction(L, serve);
+  fo_ref_set(L, engine, &engine->threads->xpcall, -2);
+  fo_ref_set(L, engine, &engine->threads->serve, -1);
+  lua_pop(L, 2);
+}

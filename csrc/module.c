@@ -1,0 +1,49 @@
+/* The module's one exported symbol. `require "fanout.core"` gives the functions of the host's C
+ * half, and `open`, which takes the host's Lua half and returns everything else. Both may be
+ * called again for one state, since busted reloads modules. */
+#include "core/bind.h"
+#include "core/defer.h"
+#include "core/error.h"
+#include "core/open.h"
+#include "core/pool.h"
+#include "core/signal_state.h"
+#include "core/span.h"
+#include "core/spawn.h"
+#include "host/standalone.h"
+
+__attribute__((visibility("default"))) int luaopen_fanout_core(lua_State *L);
+
+static void (*const parts[])(lua_State *L, fo_engine *engine) = {
+    fo_error_open,  fo_check_open,       fo_report_open,   fo_sleep_open,
+    fo_cancel_open, fo_defer_open,       fo_future_open,   fo_spawn_open,
+    fo_signal_open, fo_pool_open,        fo_recorder_open, fo_inspect_open,
+    fo_combinators_open,
+};
+
+/* open(wrap_waiting, log_error, library_path) */
+static int open_engine(lua_State *L) {
+  fo_engine *engine = fo_engine_of(L);
+  luaL_checktype(L, 1, LUA_TFUNCTION);
+  luaL_checktype(L, 2, LUA_TFUNCTION);
+  luaL_checktype(L, 3, LUA_TSTRING);
+  fo_ref_set(L, engine, &engine->waiting_wrapper, 1);
+  fo_ref_set(L, engine, &engine->default_handler, 2);
+  fo_ref_set(L, engine, &engine->library_path, 3);
+  lua_newtable(L);
+  for (size_t i = 0; i < sizeof parts / sizeof parts[0]; i++)
+    parts[i](L, engine);
+  return 1;
+}
+
+int luaopen_fanout_core(lua_State *L) {
+  static const fo_function functions[] = {{"open", open_engine, false}, {0}};
+  if (!fo_lua_supported())
+    return luaL_error(L, "fanout needs Lua 5.4 or LuaJIT 2.1; Lua 5.1 cannot yield across pcall");
+  fo_engine *engine = fo_engine_push(L, &fo_standalone_host);
+  lua_newtable(L);
+  fo_bind(L, engine, functions);
+  fo_push_engine_upvalue(L, engine);
+  lua_setfield(L, -2, "RESULTS");
+  fo_standalone_open(L, engine);
+  return 1;
+}

@@ -1,0 +1,27 @@
+-- The C engine joined to its host. Internal: programs use `fanout`.
+local core = require("fanout.core")
+local host = require(core.nginx and "fanout.host.nginx" or "fanout.host.standalone")
+
+-- Messages name the nearest line that is not in this folder.
+local folder = debug.getinfo(1, "S").source:gsub("engine%.lua$", "")
+
+local engine = core.open(host.waiting, host.log, folder)
+
+engine.detach = host.detacher(engine)
+
+--- Runs `fn` as `fanout.run` does, and returns its spans and then what pcall would.
+---@param fn function
+---@return table[] events, boolean ok, any ...
+function engine.record(fn, ...)
+  local recorder = engine.recorder()
+  local function traced(...)
+    recorder:attach()
+    return fn(...)
+  end
+  local function finish(...)
+    return recorder:events(), ...
+  end
+  return finish(pcall(engine.run, traced, ...))
+end
+
+return engine

@@ -1,0 +1,42 @@
+-- The Lua half of the standalone host.
+local core = require("fanout.core")
+
+local RESULTS, collect = core.RESULTS, core.collect
+
+---@class fanout.Host
+local host = {}
+
+---@param state any what the C function returned first, or was resumed with
+---@return any ...
+local function finish(state, ...)
+  if state == RESULTS then
+    return ...
+  end
+  return collect()
+end
+
+--- Completes a waiting C function on LuaJIT, which cannot go on in C after a yield.
+---@param start function
+---@return function
+function host.waiting(start)
+  return function(...)
+    return finish(start(...))
+  end
+end
+
+---@param err any
+---@param traceback string
+function host.log(err, traceback)
+  io.stderr:write("fanout: unhandled error: ", tostring(err), "\n", tostring(traceback), "\n")
+end
+
+---@param engine table
+---@return fun(fn: function, ...: any): fanout.Task
+function host.detacher(engine)
+  return function(fn, ...)
+    -- Outside any run there is no root to outlive the call, so the call opens one.
+    return core.detach_here(fn, ...) or engine.run(core.detach_here, fn, ...)
+  end
+end
+
+return host
