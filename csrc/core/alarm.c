@@ -14,8 +14,8 @@
 static const struct {
   const char *name;
   int number;
-} process_signals[] = {{"SIGINT", SIGINT},   {"SIGTERM", SIGTERM}, {"SIGHUP", SIGHUP},
-                       {"SIGQUIT", SIGQUIT}, {"SIGUSR1", SIGUSR1}, {"SIGUSR2", SIGUSR2},
+} process_signals[] = {{"SIGINT", SIGINT},   {"SIGTERM", SIGTERM},  {"SIGHUP", SIGHUP},
+                       {"SIGQUIT", SIGQUIT}, {"SIGUSR1", SIGUSR1},  {"SIGUSR2", SIGUSR2},
                        {"SIGALRM", SIGALRM}, {"SIGWINCH", SIGWINCH}};
 
 enum { PROCESS_SIGNALS = sizeof process_signals / sizeof process_signals[0] };

@@ -20,11 +20,12 @@ enum {
   ALL_OPTIONS
 };
 
-static const char *const option_names[] = {"timeout", "signal",    "stop",       "stagger", "on_progress",
-                                           "limit",   "on_result", "on_failure", "ordered"};
+static const char *const option_names[] = {"timeout",   "signal",      "stop",
+                                           "stagger",   "on_progress", "limit",
+                                           "on_result", "on_failure",  "ordered"};
 
 /* A combinator's call, checked. The ints are stack indices, and 0 for what is absent. */
-typedef struct plan {
+typedef struct call_plan {
   const char *call;
   fo_rule rule;
   fo_source source;
@@ -34,10 +35,10 @@ typedef struct plan {
   int function, entries, keys, results, winners;
   int pool, gate, gate_run;
   int options[ALL_OPTIONS];
-} plan;
+} call_plan;
 
 /* A limit written in Lua has `run` and `stats` methods, as a pool does. */
-static void read_gate(lua_State *L, plan *plan, int index) {
+static void read_gate(lua_State *L, call_plan *plan, int index) {
   lua_getfield(L, index, "run");
   lua_getfield(L, index, "stats");
   if (!fo_is_callable(L, -2) || !fo_is_callable(L, -1))
@@ -51,7 +52,7 @@ static void read_gate(lua_State *L, plan *plan, int index) {
   plan->limit = fo_check_count(L, -1, 1, plan->call, "the limit in the pool's stats");
 }
 
-static void read_limit(lua_State *L, plan *plan) {
+static void read_limit(lua_State *L, call_plan *plan) {
   int index = plan->options[LIMIT];
   if (index && fo_object_test(L, index, &fo_pool_class))
     plan->pool = index;
@@ -63,7 +64,7 @@ static void read_limit(lua_State *L, plan *plan) {
     plan->limit = DEFAULT_LIMIT;
 }
 
-static void read_options(lua_State *L, plan *plan, int index) {
+static void read_options(lua_State *L, call_plan *plan, int index) {
   int *options = plan->options;
   int count = plan->rule == FO_EACH ? ALL_OPTIONS : ON_RESULT;
   if (plan->pool)
@@ -87,7 +88,7 @@ static void read_options(lua_State *L, plan *plan, int index) {
     options[ORDERED] = 0;
 }
 
-static void refuse_names(lua_State *L, const plan *plan) {
+static void refuse_names(lua_State *L, const call_plan *plan) {
   bool failover = plan->options[LIMIT] && (plan->rule == FO_ANY || plan->rule == FO_SOME) &&
                   (plan->limit != FO_UNLIMITED || plan->pool || plan->gate);
   const char *option = failover ? "limit" : NULL;
@@ -103,7 +104,7 @@ static int push_table(lua_State *L, int64_t size) {
   return lua_gettop(L);
 }
 
-static void read_entries(lua_State *L, plan *plan) {
+static void read_entries(lua_State *L, call_plan *plan) {
   if (plan->source != FO_ITERATOR) {
     /* `each` keeps nothing, not even a copy of its items. */
     bool shared = plan->rule == FO_EACH && plan->source == FO_ITEMS;
@@ -133,7 +134,7 @@ static void use_pool(lua_State *L, fo_group *group, int index) {
   fo_group_use_pool(group, lua_touserdata(L, index));
 }
 
-static int start(lua_State *L, const plan *plan) {
+static int start(lua_State *L, const call_plan *plan) {
   fo_task *owner = fo_wait_prepare(L, fo_engine_of(L), plan->call);
   fo_group *group = fo_group_new(L, owner, plan->call, plan->rule);
   fo_group_options *options = &group->options;
@@ -168,7 +169,7 @@ static int start(lua_State *L, const plan *plan) {
 }
 
 /* The entries are at `plan->entries`, followed by the function, if any, and the options. */
-static int combine(lua_State *L, plan *plan) {
+static int combine(lua_State *L, call_plan *plan) {
   int index = plan->entries;
   bool mapped = fo_is_callable(L, index + 1);
   bool iterator = lua_isfunction(L, index) || (mapped && fo_is_callable(L, index));
@@ -190,7 +191,7 @@ static int combine(lua_State *L, plan *plan) {
 }
 
 static int combinator(lua_State *L, const char *call, fo_rule rule) {
-  return combine(L, &(plan){.call = call, .rule = rule, .quorum = 1, .entries = 1});
+  return combine(L, &(call_plan){.call = call, .rule = rule, .quorum = 1, .entries = 1});
 }
 
 static int all(lua_State *L) {
@@ -218,13 +219,14 @@ static int some(lua_State *L) {
   int64_t quorum = fo_check_count(L, 1, 1, call, "count");
   if (quorum == FO_UNLIMITED)
     fo_expected(L, 1, call, "count", "finite");
-  return combine(L, &(plan){.call = call, .rule = FO_SOME, .quorum = quorum, .entries = 2});
+  return combine(L, &(call_plan){.call = call, .rule = FO_SOME, .quorum = quorum, .entries = 2});
 }
 
 int fo_pool_map(lua_State *L) {
   const char *call = "pool:map";
   fo_check_object(L, 1, &fo_pool_class, call, "self");
-  return combine(L, &(plan){.call = call, .rule = FO_ALL, .quorum = 1, .entries = 2, .pool = 1});
+  return combine(L,
+                 &(call_plan){.call = call, .rule = FO_ALL, .quorum = 1, .entries = 2, .pool = 1});
 }
 
 /* A group whose one entry is the function at `index`, with the values above it as arguments. */

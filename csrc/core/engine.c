@@ -64,8 +64,8 @@ static void create(lua_State *L, const fo_host *host) {
   memset(engine, 0, sizeof *engine);
   engine->host = host;
   engine->clock.offset = -fo_system_time();
-  fo_link *lists[] = {&engine->roots,   &engine->services,    &engine->chores,
-                      &engine->reports, &engine->notices,     &engine->due_watches,
+  fo_link *lists[] = {&engine->roots,   &engine->services,     &engine->chores,
+                      &engine->reports, &engine->notices,      &engine->due_watches,
                       &engine->alarms,  &engine->suspect_pools};
   for (size_t i = 0; i < sizeof lists / sizeof(fo_link *); i++)
     fo_list_init(lists[i]);

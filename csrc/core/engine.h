@@ -50,8 +50,8 @@ struct fo_engine {
   const fo_host *host;
   void *host_state;
   struct fo_threads *threads; /* the standalone host's, which nginx uses too before it forks */
-  uv_loop_t *loop; /* NULL until fo_engine_loop */
-  unsigned forks;  /* the process's fork count when the loop was made */
+  uv_loop_t *loop;            /* NULL until fo_engine_loop */
+  unsigned forks;             /* the process's fork count when the loop was made */
   bool closed;
 
   fo_clock clock;

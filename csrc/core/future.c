@@ -214,12 +214,12 @@ static int new_future(lua_State *L) {
   return 1;
 }
 
-static const fo_class future_class = {
-    .name = "fanout.future",
-    .methods = (const fo_function[]){{"resolve", resolve, false},
-                                     {"reject", reject, false},
-                                     {"wait", wait_for_future, true},
-                                     {0}}};
+static const fo_class future_class = {.name = "fanout.future",
+                                      .methods =
+                                          (const fo_function[]){{"resolve", resolve, false},
+                                                                {"reject", reject, false},
+                                                                {"wait", wait_for_future, true},
+                                                                {0}}};
 
 void fo_future_open(lua_State *L, fo_engine *engine) {
   static const fo_function functions[] = {{"future", new_future, false}, {0}};

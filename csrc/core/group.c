@@ -292,10 +292,10 @@ static void release_options(fo_group *group) {
   stop_starting(group);
   fo_watch_stop(&options->stop);
   fo_delivery_drop(group);
-  fo_ref *refs[] = {&options->pool,       &options->gate,        &options->gate_run,
-                    &options->on_result,  &options->on_failure,  &options->on_progress,
-                    &options->item,       &group->entries,       &group->keys,
-                    &group->results,      &group->winners};
+  fo_ref *refs[] = {&options->pool,      &options->gate,       &options->gate_run,
+                    &options->on_result, &options->on_failure, &options->on_progress,
+                    &options->item,      &group->entries,      &group->keys,
+                    &group->results,     &group->winners};
   for (size_t i = 0; i < sizeof refs / sizeof(fo_ref *); i++)
     fo_ref_drop(group->engine, refs[i]);
   free(group->watched);

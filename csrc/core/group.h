@@ -72,8 +72,8 @@ typedef struct fo_group {
   /* Entries are numbered from 1. With an iterator, `total` is how many have been pulled. */
   int64_t total, admitted, settled, successes, quorum;
   int64_t limit, active;
-  int64_t credits; /* starts that `stagger` allows */
-  int64_t tasks;   /* of every role */
+  int64_t credits;  /* starts that `stagger` allows */
+  int64_t tasks;    /* of every role */
   int64_t *watched; /* the numbers of entries that are tasks or futures, rising, then 0 */
   int64_t *next_watched;
 

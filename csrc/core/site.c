@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "core/ref.h"
-#include "core/task.h"
+#include "core/root.h"
 
 static void write_site(fo_site *site, const char *file, int line) {
   (void)snprintf(site->text, sizeof site->text, line > 0 ? "%s:%d" : "?", file, line);

@@ -91,7 +91,8 @@ static void take_values(lua_State *L, fo_task *task, int index) {
   /* A task that a child has failed is cancelled as well, so its result is safe here. */
   if (task->cause)
     return;
-  fo_result result = {.outcome = fo_is_failure(L, index, count) ? FO_RETURNED_FAILURE : FO_SUCCEEDED,
+  fo_result result = {.outcome =
+                          fo_is_failure(L, index, count) ? FO_RETURNED_FAILURE : FO_SUCCEEDED,
                       .values = fo_values_take(L, fo_task_engine(task), index, count)};
   task->result = result;
   if (result.outcome == FO_RETURNED_FAILURE && !fo_list_empty(&task->children)) {

@@ -66,11 +66,11 @@ typedef struct fo_role {
 
 /* What few tasks need. */
 typedef struct fo_extras {
-  fo_cause cause;       /* for an abort or failure of its own */
-  fo_ref reason;        /* of `cause` */
-  fo_ref traceback;     /* of the error that is unwinding it */
-  fo_ref wait_error;    /* what its wait raises instead of collecting */
-  fo_link uncollected;  /* children that failed, until someone waits for them */
+  fo_cause cause;      /* for an abort or failure of its own */
+  fo_ref reason;       /* of `cause` */
+  fo_ref traceback;    /* of the error that is unwinding it */
+  fo_ref wait_error;   /* what its wait raises instead of collecting */
+  fo_link uncollected; /* children that failed, until someone waits for them */
   struct fo_deferred *deferred;
   struct fo_signal *signal; /* fanout.signal.current() */
   fo_ref signal_ref;

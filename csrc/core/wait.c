@@ -26,6 +26,11 @@ fo_task *fo_wait_prepare(lua_State *L, fo_engine *engine, const char *name) {
   return task;
 }
 
+bool fo_wait_cancelled(lua_State *L, fo_engine *engine) {
+  fo_task *task = fo_task_current(L, engine);
+  return task && fo_task_cancelled(task);
+}
+
 void fo_wait_begin(fo_task *task, const fo_wait_kind *kind, void *subject) {
   fo_engine *engine = fo_task_engine(task);
   task->wait = kind;
@@ -94,7 +99,8 @@ void fo_waits_fail_io(fo_engine *engine) {
     for (fo_task *task = top; task; task = fo_task_next(top, task, true)) {
       if (task->wait && task->wait->io && task->state != FO_TASK_RUNNING) {
         task->forked = true;
-        fo_wait_interrupt(task);
+        fo_wait_complete(task);
+        fo_wait_release(task);
       }
     }
   }

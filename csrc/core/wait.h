@@ -38,8 +38,8 @@ typedef struct fo_wait_kind {
   /* Optional: writes more about the subject than `name` says, as snprintf does. */
   void (*describe)(void *subject, char *text, size_t size);
 
-  /* Optional, for a wait on other tasks: cancellation calls this and leaves the wait to complete
-   * once they have unwound. */
+  /* Optional, for work that cannot stop at once: cancellation calls this, perhaps more than once,
+   * and leaves the wait to complete when it has stopped. */
   void (*wind_down)(void *subject);
 
 } fo_wait_kind;
@@ -47,6 +47,9 @@ typedef struct fo_wait_kind {
 /* Returns the task that will wait: the current one, or a root that fo_wait_park opens. Raises if
  * the task is cancelled or the caller cannot wait. It changes nothing that needs undoing. */
 fo_task *fo_wait_prepare(lua_State *L, fo_engine *engine, const char *name);
+
+/* Whether fo_wait_prepare would raise because the task is cancelled. */
+bool fo_wait_cancelled(lua_State *L, fo_engine *engine);
 
 int fo_wait_park(lua_State *L, fo_task *task, const fo_wait_kind *kind, void *subject);
 

@@ -156,8 +156,8 @@ static void block(fo_engine *engine) {
       wait = 0;
   }
   struct timespec time = {.tv_sec = 0, .tv_nsec = wait};
-  bool events = wait ? ppoll(&backend, 1, &time, NULL) > 0
-                     : engine->io_waits || engine->process_signals;
+  bool events =
+      wait ? ppoll(&backend, 1, &time, NULL) > 0 : engine->io_waits || engine->process_signals;
   fo_clock_wake(engine);
   if (events)
     poll_loop(engine);
