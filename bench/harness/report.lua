@@ -75,8 +75,8 @@ function report.summary()
   for _, failure in ipairs(failures) do
     print("\n" .. failure)
   end
-  local line = "\n%d met, %d missed, %d not measured, %d failed"
-  print(line:format(counts.met, counts.missed, counts["not measured"], counts.failed))
+  local line = "\n%d met, %d missed, %d not measured; %d runs failed"
+  print(line:format(counts.met, counts.missed, counts["not measured"], #failures))
   return #failures == 0
 end
 
