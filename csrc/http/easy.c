@@ -1,0 +1,178 @@
+#include "http/easy.h"
+
+#include <stdlib.h>
+
+#include "http/text.h"
+
+bool fo_easy_suits(const fo_easy *easy, const fo_request *request) {
+  size_t size = fo_bytes_size(&request->route);
+  return easy->version == request->version && easy->paced == request->paced &&
+         fo_bytes_size(&easy->route) == size &&
+         (!size || memcmp(fo_bytes_first(&easy->route), fo_bytes_first(&request->route), size) == 0);
+}
+
+static CURLcode set_route(CURL *handle, fo_route_tag tag, const char *text) {
+  switch (tag) {
+  case FO_ROUTE_CA_FILE:
+    curl_easy_setopt(handle, CURLOPT_CAPATH, NULL);
+    return curl_easy_setopt(handle, CURLOPT_CAINFO, text);
+  case FO_ROUTE_CERT_FILE:
+    return curl_easy_setopt(handle, CURLOPT_SSLCERT, text);
+  case FO_ROUTE_KEY_FILE:
+    return curl_easy_setopt(handle, CURLOPT_SSLKEY, text);
+  case FO_ROUTE_UNVERIFIED:
+    curl_easy_setopt(handle, CURLOPT_SSL_VERIFYHOST, 0L);
+    return curl_easy_setopt(handle, CURLOPT_SSL_VERIFYPEER, 0L);
+  case FO_ROUTE_PROXY:
+    /* A proxy that the caller named is used whatever `no_proxy` says. */
+    curl_easy_setopt(handle, CURLOPT_NOPROXY, "");
+    return curl_easy_setopt(handle, CURLOPT_PROXY, text);
+  case FO_ROUTE_UNIX_SOCKET:
+    return curl_easy_setopt(handle, CURLOPT_UNIX_SOCKET_PATH, text);
+  }
+  return CURLE_UNKNOWN_OPTION;
+}
+
+static bool set_up(fo_easy *easy) {
+  CURL *handle = easy->handle;
+  curl_easy_setopt(handle, CURLOPT_PRIVATE, easy);
+  curl_easy_setopt(handle, CURLOPT_ERRORBUFFER, easy->error);
+  curl_easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);
+  curl_easy_setopt(handle, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
+  /* Without this, removing a handle waits for its name look-up. */
+  curl_easy_setopt(handle, CURLOPT_QUICK_EXIT, 1L);
+  /* With a CA folder as well as a CA file, libcurl parses the file for each connection. */
+  if (curl_version_info(CURLVERSION_NOW)->cainfo)
+    curl_easy_setopt(handle, CURLOPT_CAPATH, NULL);
+  if (easy->version)
+    curl_easy_setopt(handle, CURLOPT_HTTP_VERSION,
+                     (long)(easy->version == 20 ? CURL_HTTP_VERSION_2_PRIOR_KNOWLEDGE
+                                                : CURL_HTTP_VERSION_1_1));
+  FO_EACH_STRING(entry, &easy->route) {
+    if (set_route(handle, (fo_route_tag)*entry, entry + 1) != CURLE_OK)
+      return false;
+  }
+  /* libcurl decodes all that it has read even while paused, so a paced transfer asks for no
+   * compression. What comes compressed anyway is still decoded. */
+  return !curl_easy_setopt(handle, CURLOPT_ACCEPT_ENCODING, easy->paced ? "identity" : "") &&
+         !curl_easy_setopt(handle, CURLOPT_USERAGENT, "fanout") &&
+         !curl_easy_setopt(handle, CURLOPT_PROTOCOLS_STR, "http,https");
+}
+
+fo_easy *fo_easy_new(const fo_request *request) {
+  fo_easy *easy = calloc(1, sizeof *easy);
+  if (!easy)
+    return NULL;
+  easy->handle = curl_easy_init();
+  easy->version = request->version;
+  easy->paced = request->paced;
+  easy->plain_get = true;
+  size_t size = fo_bytes_size(&request->route);
+  if (easy->handle &&
+      (!size || fo_bytes_append(&easy->route, fo_bytes_first(&request->route), size)) &&
+      set_up(easy))
+    return easy;
+  fo_easy_free(easy);
+  return NULL;
+}
+
+void fo_easy_free(fo_easy *easy) {
+  curl_easy_cleanup(easy->handle);
+  fo_bytes_free(&easy->route);
+  fo_bytes_free(&easy->header_nodes);
+  free(easy);
+}
+
+static bool set_url(fo_easy *easy, const fo_url *url) {
+  if (!fo_bytes_size(&url->credentials))
+    return !curl_easy_setopt(easy->handle, CURLOPT_URL, fo_url_text(url));
+  fo_bytes text = {0};
+  bool set = fo_url_write_private(url, &text) &&
+             !curl_easy_setopt(easy->handle, CURLOPT_URL, fo_bytes_first(&text));
+  fo_bytes_free(&text);
+  return set;
+}
+
+static bool set_method(fo_easy *easy, const fo_request *request) {
+  bool plain_get = !request->body && fo_request_is(request, "GET");
+  if (plain_get && easy->plain_get)
+    return true;
+  easy->plain_get = plain_get;
+  CURL *handle = easy->handle;
+  curl_easy_setopt(handle, CURLOPT_NOBODY, 0L);
+  curl_easy_setopt(handle, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->body_size);
+  curl_easy_setopt(handle, CURLOPT_POSTFIELDS, request->body);
+  const char *implied = "POST";
+  if (fo_request_is(request, "HEAD")) {
+    implied = "HEAD";
+    curl_easy_setopt(handle, CURLOPT_NOBODY, 1L);
+  } else if (!request->body) {
+    implied = "GET";
+    curl_easy_setopt(handle, CURLOPT_HTTPGET, 1L);
+  }
+  const char *custom = fo_request_is(request, implied) ? NULL : request->method;
+  return !curl_easy_setopt(handle, CURLOPT_CUSTOMREQUEST, custom);
+}
+
+static bool set_headers(fo_easy *easy, const fo_bytes *headers) {
+  fo_bytes *nodes = &easy->header_nodes;
+  if (!fo_bytes_size(headers) && !nodes->memory)
+    return true;
+  fo_bytes_clear(nodes);
+  size_t count = 0;
+  FO_EACH_STRING(line, headers) {
+    struct curl_slist node = {.data = (char *)line};
+    if (!fo_bytes_append(nodes, (const char *)&node, sizeof node))
+      return false;
+    count++;
+  }
+  struct curl_slist *list = count ? (void *)nodes->memory : NULL;
+  for (size_t i = 1; i < count; i++)
+    list[i - 1].next = &list[i];
+  return !curl_easy_setopt(easy->handle, CURLOPT_HTTPHEADER, list);
+}
+
+bool fo_easy_load(fo_easy *easy, const fo_request *request, long connect_milliseconds) {
+  if (easy->connect_milliseconds != connect_milliseconds) {
+    easy->connect_milliseconds = connect_milliseconds;
+    curl_easy_setopt(easy->handle, CURLOPT_CONNECTTIMEOUT_MS, connect_milliseconds);
+  }
+  return set_url(easy, &request->url) && set_method(easy, request) &&
+         set_headers(easy, &request->headers);
+}
+
+fo_failure fo_easy_failure(CURLcode result, bool sent) {
+  switch (result) {
+  case CURLE_OK:
+    return FO_FAILURE_NONE;
+  case CURLE_COULDNT_RESOLVE_HOST:
+  case CURLE_COULDNT_RESOLVE_PROXY:
+    return FO_FAILURE_DNS;
+  case CURLE_SSL_CONNECT_ERROR:
+  case CURLE_PEER_FAILED_VERIFICATION:
+  case CURLE_SSL_CERTPROBLEM:
+  case CURLE_SSL_CIPHER:
+  case CURLE_SSL_CACERT_BADFILE:
+  case CURLE_SSL_ISSUER_ERROR:
+  case CURLE_SSL_CLIENTCERT:
+    return FO_FAILURE_TLS;
+  case CURLE_URL_MALFORMAT:
+  case CURLE_UNSUPPORTED_PROTOCOL:
+  case CURLE_NOT_BUILT_IN:
+  case CURLE_BAD_FUNCTION_ARGUMENT:
+    return sent ? FO_FAILURE_NETWORK : FO_FAILURE_INVALID;
+  case CURLE_OPERATION_TIMEDOUT:
+    return FO_FAILURE_TIMEOUT;
+  case CURLE_OUT_OF_MEMORY: /* before 8.6, also how libcurl reports a limit of its own */
+  case 100:                 /* CURLE_TOO_LARGE */
+    return FO_FAILURE_TOO_LARGE;
+  default:
+    return sent ? FO_FAILURE_NETWORK : FO_FAILURE_CONNECT;
+  }
+}
+
+const char *fo_easy_reason(const fo_easy *easy, CURLcode result) {
+  if (result == CURLE_OUT_OF_MEMORY)
+    return "libcurl ran out of memory, or reached its limit on a header or on decoded bytes";
+  return easy->error[0] && !strchr(easy->error, '@') ? easy->error : curl_easy_strerror(result);
+}

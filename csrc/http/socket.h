@@ -1,0 +1,30 @@
+/* The descriptors that libcurl waits on, and their libuv watchers. A connection's socket is opened
+ * and closed here, which lets its watcher stay registered from one request to the next. Any other
+ * descriptor, such as a resolver's, is watched only for as long as libcurl asks. */
+#ifndef FO_HTTP_SOCKET_H
+#define FO_HTTP_SOCKET_H
+
+#include "http/shard.h"
+
+/* Returns a descriptor, or a libuv error. */
+int fo_socket_open(fo_lane *lane, const struct curl_sockaddr *address);
+
+/* CURLOPT_CLOSESOCKETFUNCTION, whose data is the fo_connections. */
+int fo_socket_close(void *data, curl_socket_t descriptor);
+
+/* CURLMOPT_SOCKETFUNCTION, whose data is the shard. */
+int fo_socket_watch(CURL *easy, curl_socket_t descriptor, int what, void *data, void *assigned);
+
+/* Looks for idle connections that the server has closed since the loop last ran. */
+void fo_sockets_probe(fo_lane *lane);
+
+/* Hangs up the connections that have been idle for too long. */
+void fo_sockets_expire(fo_shard *shard);
+
+/* Drops what is left once the shard's multi handle has gone. */
+void fo_sockets_release(fo_shard *shard);
+
+/* Closes this process's copy of each connection, so that libcurl cannot say goodbye on it. */
+void fo_sockets_disinherit(fo_connections *connections);
+
+#endif

@@ -1,0 +1,178 @@
+--- Runs one call. C does the work; this file encodes the options that are easier in Lua, and calls
+--- the caller's functions, which C cannot do because they may wait.
+local check = require("fanout.http.check")
+local encode = require("fanout.http.encode")
+local engine = require("fanout.engine")
+local fanout = require("fanout")
+local response = require("fanout.http.response")
+
+local fetch, open = engine.http.fetch, engine.http.open
+
+--- fanout.testing sets `answer` while routes replace the network. It is given a handle and its
+--- request, and returns a function to call with whether the reply was delivered.
+---@type { answer?: fun(handle: any, request: table): fun(played: boolean) }
+local scripts = {}
+
+local call = { fetch = fetch, scripts = scripts }
+
+local NO_OPTIONS = {}
+
+--- Calls `fn(value)` under the call's timeout and signal. Returns its results as a list, or
+--- `nil, err` if the call was stopped.
+---@return any[]? results
+---@return table? err
+function call.guard(handle, fn, value)
+  return fanout.race({
+    function()
+      return handle:stopped()
+    end,
+    function()
+      return { fn(value) }
+    end,
+  })
+end
+
+local function verify(handle, opts, res)
+  local results, err = call.guard(handle, opts.verify, res)
+  if not results or results[1] then
+    return results, err
+  end
+  local message = ("the response from %s did not pass verify"):format(res.url)
+  if results[2] ~= nil then
+    message = ("%s: %s"):format(message, tostring(results[2]))
+  end
+  return nil, fanout.error("verify", message, { url = res.url, retryable = false, reason = results[2] })
+end
+
+local function finish(handle, opts, path, res, rejection)
+  if rejection and not opts.accept(res.status) then
+    res.path = nil
+    return nil, rejection
+  end
+  if opts.stream then
+    response.make_stream(res, handle)
+  end
+  if opts.verify then
+    local ok, err = verify(handle, opts, res)
+    if not ok then
+      return nil, err
+    end
+  end
+  -- A 304, or a redirect that was handed back, does not carry the file.
+  if path and (res.status < 300 or res.status > 399) then
+    local ok, err = handle:commit()
+    if not ok then
+      return nil, err
+    end
+  end
+  res.path = path
+  return res
+end
+
+local function drive(handle, opts, path, script)
+  while true do
+    local event, first, second = handle:next()
+    if event == "response" then
+      return finish(handle, opts, path, first, second)
+    elseif event == "progress" then
+      opts.on_progress(first, second)
+    elseif event == "request" then
+      script.settle = script.answer(handle, first)
+    elseif event == "played" then
+      script.settle(true)
+    else
+      return nil, first
+    end
+  end
+end
+
+local function run(name, method, url, opts, body, content_type, path)
+  local script = engine.is_virtual() and scripts.answer and { answer = scripts.answer } or nil
+  local handle, problem = open(name, method, url, opts, body, content_type, path, script ~= nil)
+  if not handle then
+    return nil, problem
+  end
+  local ok, res, err = pcall(drive, handle, opts, path, script)
+  if script and script.settle then
+    script.settle(false)
+  end
+  if not (ok and res and opts.stream) then
+    handle:close()
+  end
+  if not ok then
+    error(res, 0)
+  elseif not res then
+    return nil, err
+  end
+  return res
+end
+
+local function needs_lua(opts)
+  local accept = opts.accept
+  return opts.stream or opts.verify or (accept and accept ~= true and (type(accept) ~= "table" or getmetatable(accept)))
+end
+
+---@param name string the function that was called, for messages
+---@param method string
+---@param url string
+---@param opts? fanout.http.Options
+---@param path? string where a download goes
+---@return fanout.http.Response? res
+---@return table? err
+function call.send(name, method, url, opts, path)
+  if opts == nil then
+    opts = NO_OPTIONS
+  end
+  check(name, "options", opts, "table")
+  if opts.query ~= nil then
+    url = encode.query(name, url, opts.query)
+  end
+  local body, content_type, err = encode.body(name, opts)
+  if err then
+    return nil, err
+  elseif path or scripts.answer or needs_lua(opts) then
+    return run(name, method, url, opts, body, content_type, path)
+  end
+  return fetch(name, method, url, opts, body, content_type)
+end
+
+---@param name string
+---@param url string
+---@param path string
+---@param opts? fanout.http.Options
+function call.download(name, url, path, opts)
+  check(name, "path", path, "string")
+  return call.send(name, "GET", url, opts, path)
+end
+
+--- Raises now for options that a later call would raise for.
+---@param name string
+---@param opts? fanout.http.Options
+function call.check(name, opts)
+  if opts == nil then
+    return
+  end
+  check(name, "options", opts, "table")
+  if opts.query ~= nil then
+    encode.query(name, "", opts.query)
+  end
+  engine.http.check(name, "GET", "", opts, (encode.body(name, opts)))
+end
+
+--- Takes the argument of `request` apart.
+---@param name string
+---@param request fanout.http.Request
+---@return string method
+---@return string url
+---@return fanout.http.Options opts
+function call.split(name, request)
+  check(name, "options", request, "table")
+  local opts = {}
+  for key, value in pairs(request) do
+    opts[key] = value
+  end
+  opts.method, opts.url = nil, nil
+  return request.method == nil and "GET" or request.method, request.url, opts
+end
+
+return call

@@ -1,0 +1,141 @@
+--- Clients: the calls of fanout.http with defaults. A client holds no connection of its own.
+local call = require("fanout.http.call")
+local check = require("fanout.http.check")
+local engine = require("fanout.engine")
+
+---@class fanout.http.Defaults: fanout.http.Options
+---@field base_url? string what a URL without a scheme is appended to
+
+---@class fanout.http.Client
+---@field package base_url? string
+---@field package defaults table
+local Client = {}
+local metatable = { __index = Client, __name = "fanout.http.client" }
+
+local function copy(source)
+  local result = {}
+  for key, value in pairs(source) do
+    result[key] = value
+  end
+  return result
+end
+
+local function merge(defaults, given)
+  local result = copy(defaults)
+  for key, value in pairs(given) do
+    result[key] = value
+  end
+  return result
+end
+
+local function merge_headers(defaults, given)
+  local result, replaced = copy(given), {}
+  for name in pairs(given) do
+    replaced[tostring(name):lower()] = true
+  end
+  for name, value in pairs(defaults) do
+    if not replaced[tostring(name):lower()] then
+      result[name] = value
+    end
+  end
+  return result
+end
+
+local MERGED = { headers = merge_headers, query = merge, tls = merge }
+
+local function options_for(self, name, opts)
+  local defaults = self.defaults
+  if opts == nil then
+    return defaults
+  end
+  check(name, "options", opts, "table")
+  local result = merge(defaults, opts)
+  if opts.body ~= nil or opts.json ~= nil or opts.form ~= nil then
+    result.body, result.json, result.form = opts.body, opts.json, opts.form
+  end
+  for key, combine in pairs(MERGED) do
+    if type(defaults[key]) == "table" and type(opts[key]) == "table" then
+      result[key] = combine(defaults[key], opts[key])
+    end
+  end
+  return result
+end
+
+--- Appended rather than resolved: no path, not even "//host", can lead away from the base's host.
+local function url_for(self, name, url)
+  if getmetatable(self) ~= metatable then
+    engine.misuse(("%s: self must be a client, got %s"):format(name, type(self)))
+  end
+  check(name, "url", url, "string")
+  local base = self.base_url
+  if not base or url:find("^%a[%w+.-]*://") then
+    return url
+  elseif url == "" or url:find("^%?") then
+    return base .. url
+  end
+  return base:gsub("/$", "") .. (url:find("^/") and "" or "/") .. url
+end
+
+---@return fun(self: fanout.http.Client, url: string, opts?: fanout.http.Options|any): fanout.http.Response?, table?
+local function verb(method)
+  local name = "client:" .. method:lower()
+  local is_mapper = method == "GET" or method == "HEAD"
+  return function(self, url, opts)
+    if is_mapper and type(opts) ~= "table" then
+      opts = nil
+    end
+    return call.send(name, method, url_for(self, name, url), options_for(self, name, opts))
+  end
+end
+
+Client.get = verb("GET")
+Client.head = verb("HEAD")
+Client.post = verb("POST")
+Client.put = verb("PUT")
+Client.patch = verb("PATCH")
+Client.delete = verb("DELETE")
+
+---@param request fanout.http.Request
+---@return fanout.http.Response? res
+---@return table? err
+function Client:request(request)
+  local name = "client:request"
+  local method, url, opts = call.split(name, request)
+  return call.send(name, method, url_for(self, name, url), options_for(self, name, opts))
+end
+
+---@param url string
+---@param path string
+---@param opts? fanout.http.Options
+---@return fanout.http.Response? res
+---@return table? err
+function Client:download(url, path, opts)
+  local name = "client:download"
+  return call.download(name, url_for(self, name, url), path, options_for(self, name, opts))
+end
+
+local client = {}
+
+--- Makes a client whose calls start from `defaults`.
+---@param defaults? fanout.http.Defaults
+---@return fanout.http.Client
+function client.new(defaults)
+  if defaults ~= nil then
+    check("http.client", "defaults", defaults, "table")
+  end
+  local own = copy(defaults or {})
+  local base_url = own.base_url
+  own.base_url = nil
+  if base_url ~= nil then
+    check("http.client", "base_url", base_url, "string")
+  end
+  call.check("http.client", own)
+  for key in pairs(MERGED) do
+    if type(own[key]) == "table" then
+      own[key] = copy(own[key])
+    end
+  end
+  return setmetatable({ base_url = base_url, defaults = own }, metatable)
+end
+
+return client

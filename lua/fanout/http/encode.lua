@@ -1,0 +1,100 @@
+--- Query strings, forms and JSON.
+local check = require("fanout.http.check")
+local engine = require("fanout.engine")
+local fanout = require("fanout")
+
+local encode = {}
+
+local ESCAPES = {}
+for byte = 0, 255 do
+  ESCAPES[string.char(byte)] = ("%%%02X"):format(byte)
+end
+
+local function escape(name, what, value)
+  local kind = type(value)
+  if kind == "number" and value % 1 == 0 and math.abs(value) <= 2 ^ 53 then
+    -- tostring would write 3.0 on Lua 5.4, and 1e+15 on LuaJIT.
+    return ("%.0f"):format(value)
+  elseif kind ~= "string" and kind ~= "number" and kind ~= "boolean" then
+    engine.misuse(("%s: %s can hold strings, numbers, booleans and lists of them, got %s"):format(name, what, kind))
+  end
+  return (tostring(value):gsub("[^A-Za-z0-9._~-]", ESCAPES))
+end
+
+--- Names are sorted, so that the same table always gives the same text.
+---@param name string
+---@param what string
+---@param fields table<string, any>
+---@return string
+local function encode_fields(name, what, fields)
+  check(name, what, fields, "table")
+  local keys, parts = {}, {}
+  for key in pairs(fields) do
+    check(name, "a name in " .. what, key, "string")
+    keys[#keys + 1] = key
+  end
+  table.sort(keys)
+  for _, key in ipairs(keys) do
+    local prefix, values = escape(name, what, key) .. "=", fields[key]
+    if type(values) ~= "table" or (values[1] == nil and next(values) ~= nil) then
+      values = { values }
+    end
+    for _, value in ipairs(values) do
+      parts[#parts + 1] = prefix .. escape(name, what, value)
+    end
+  end
+  return table.concat(parts, "&")
+end
+
+--- Adds to the URL's own query. A string is taken as encoded already.
+---@param name string
+---@param url string
+---@param query table<string, any>|string
+---@return string
+function encode.query(name, url, query)
+  check(name, "url", url, "string")
+  local text = type(query) == "string" and query:gsub("#", "%%23") or encode_fields(name, "query", query)
+  if text == "" then
+    return url
+  end
+  local base = url:match("^[^#]*")
+  if not base:find("?", 1, true) then
+    return base .. "?" .. text
+  end
+  return base .. (base:find("[?&]$") and "" or "&") .. text
+end
+
+local cjson
+
+--- An instance of our own: the program's settings do not reach it, nor ours the program's.
+function encode.cjson()
+  if not cjson then
+    cjson = require("cjson").new()
+    cjson.decode_invalid_numbers(false)
+  end
+  return cjson
+end
+
+--- The body that the options give, and its content type; or `nil, nil, err`.
+---@param name string
+---@param opts fanout.http.Options
+---@return string? body
+---@return string? content_type
+---@return table? err
+function encode.body(name, opts)
+  local body, json, form = opts.body, opts.json, opts.form
+  if json == nil and form == nil then
+    return body
+  elseif body ~= nil or (json ~= nil and form ~= nil) then
+    engine.misuse(name .. ": give only one of body, json and form")
+  elseif form ~= nil then
+    return encode_fields(name, "form", form), "application/x-www-form-urlencoded"
+  end
+  local ok, text = pcall(encode.cjson().encode, json)
+  if not ok then
+    return nil, nil, fanout.error("invalid", ("%s: bad json: %s"):format(name, text))
+  end
+  return text, "application/json"
+end
+
+return encode

@@ -1,0 +1,106 @@
+--- The routes of fanout.testing: which scripted reply a request gets, in the form that C plays.
+local check = require("fanout.http.check")
+local engine = require("fanout.engine")
+
+---@class fanout.testing.Reply
+---@field status? integer 200 by default
+---@field headers? table<string, string|number|(string|number)[]>
+---@field body? string
+---@field delay? number seconds before the reply or the error
+---@field error? "dns"|"connect"|"tls"|"network"|"timeout"|"redirect"|"too_large"|"verify"
+
+---@alias fanout.testing.Route fanout.testing.Reply|fun(request: fanout.testing.Request): fanout.testing.Reply
+
+local NAME = "testing.http"
+local FIELDS = { "status", "headers", "body", "delay", "error" }
+local ERRORS = { dns = true, connect = true, tls = true, network = true, timeout = true, redirect = true, too_large = true, verify = true }
+
+local routes = {}
+
+local function head_of(reply)
+  local status = reply.status or 200
+  if type(status) ~= "number" or status % 1 ~= 0 or status < 200 or status > 999 then
+    engine.misuse(("%s: status must be from 200 to 999, got %s"):format(NAME, tostring(status)))
+  end
+  local lines = { ("HTTP/1.1 %d"):format(status) }
+  check(NAME, "headers", reply.headers or {}, "table")
+  for name, values in pairs(reply.headers or {}) do
+    check(NAME, "a header's name", name, "string")
+    for _, value in ipairs(type(values) == "table" and values or { values }) do
+      lines[#lines + 1] = (name .. ": " .. tostring(value)):gsub("\n", " ")
+    end
+  end
+  return table.concat(lines, "\n") .. "\n\n"
+end
+
+--- Checks a reply, and returns the arguments of a handle's `script`.
+---@param reply fanout.testing.Reply
+---@return number delay
+---@return string? failure
+---@return string head
+---@return string body
+function routes.compile(reply)
+  check(NAME, "a reply", reply, "table")
+  engine.check_options(NAME, reply, FIELDS)
+  local delay, failure, body = reply.delay or 0, reply.error, reply.body or ""
+  check(NAME, "delay", delay, "number")
+  check(NAME, "body", body, "string")
+  if failure ~= nil and not ERRORS[failure] then
+    engine.misuse(('%s: error must be a kind such as "connect", got %s'):format(NAME, tostring(failure)))
+  end
+  return delay, failure, head_of(reply), body
+end
+
+--- "http://host" and "http://host/" are the same URL.
+local function canonical(url)
+  return ((engine.http.normalize(url) or url):gsub("^(%a+://[^/?]*)/?", "%1/"))
+end
+
+--- Returns a function that gives the route's replies in turn, and then repeats the last.
+local function turns(route)
+  local list = type(route) == "table" and route[1] ~= nil and route or { route }
+  for _, reply in ipairs(list) do
+    if type(reply) ~= "function" then
+      routes.compile(reply)
+    end
+  end
+  local used = 0
+  return function()
+    used = math.min(used + 1, #list)
+    return list[used]
+  end
+end
+
+--- Returns a function from a URL to its next reply, or to nil if no route matches.
+---@param given table<string, fanout.testing.Route|fanout.testing.Route[]>
+---@return fun(url: string): fanout.testing.Route?
+function routes.matcher(given)
+  check(NAME, "routes", given, "table")
+  local exact, prefixes = {}, {}
+  for key, route in pairs(given) do
+    check(NAME, "a route's URL", key, "string")
+    if key:sub(-1) == "*" then
+      local prefix = key:sub(1, -2)
+      prefixes[#prefixes + 1] = { text = engine.http.normalize(prefix) or prefix, turn = turns(route) }
+    else
+      exact[canonical(key)] = turns(route)
+    end
+  end
+  table.sort(prefixes, function(one, other)
+    return #one.text > #other.text
+  end)
+
+  return function(url)
+    local wanted = canonical(url)
+    if exact[wanted] then
+      return exact[wanted]()
+    end
+    for _, prefix in ipairs(prefixes) do
+      if wanted:sub(1, #prefix.text) == prefix.text then
+        return prefix.turn()
+      end
+    end
+  end
+end
+
+return routes

@@ -1,0 +1,29 @@
+/* Gives Retry-After an arbitrary value: the wait must be absent, or from zero to the limit. */
+#include <assert.h>
+#include <stdlib.h>
+
+#include "http/head.c"
+#include "io/buffer.c"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+  fo_bytes line = {0};
+  fo_head head = {0};
+  fo_bytes_append(&line, "Retry-After:", 12);
+  fo_bytes_append(&line, (const char *)data, size);
+  fo_head_feed(&head, "HTTP/1.1 429\r\n", 14);
+  fo_head_feed(&head, fo_bytes_first(&line), fo_bytes_size(&line));
+
+  int64_t seconds = fo_head_retry_after(&head, 1000000000);
+  assert(seconds >= -1 && seconds <= LONGEST_RETRY_AFTER);
+
+  char text[8] = {0};
+  memcpy(text, data, size < sizeof text ? size : 0);
+  if (size && strspn(text, "0123456789") == size)
+    assert(seconds == strtol(text, NULL, 10));
+  if (size && data[0] == '-')
+    assert(seconds == -1);
+
+  fo_bytes_free(&head.fields);
+  fo_bytes_free(&line);
+  return 0;
+}
