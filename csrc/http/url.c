@@ -169,8 +169,10 @@ bool fo_url_write_private(const fo_url *url, fo_bytes *out) {
 void fo_url_redact(const char *text, size_t size, char *out, size_t room) {
   /* In a malformed URL a password may hold any character, so all before the last "@" goes. */
   const char *at = memrchr(text, '@', size);
-  const char *slashes = at ? memmem(text, (size_t)(at - text), "://", 3) : NULL;
-  const char *hidden = slashes && memchr(text, ':', size) == slashes ? slashes + 3 : text;
+  const char *hidden = text;
+  while (hidden < text + size && fo_is_alphanumeric(*hidden))
+    hidden++;
+  hidden = fo_starts_with(hidden, (size_t)(text + size - hidden), "://") ? hidden + 3 : text;
   size_t used = 0;
   for (const char *next = text; next < text + size && used + sizeof "\\x00" < room; next++) {
     if (at && next == hidden)
