@@ -8,7 +8,7 @@
 
 enum {
   KEPT_BUFFER = 16 << 10,
-  LARGEST_RESERVATION = 8 << 20, /* on the word of a Content-Length */
+  LARGEST_RESERVATION = 8 << 20,  /* on the word of a Content-Length */
   REDIRECT_BODY_LIMIT = 64 << 10, /* past this, a new connection is cheaper than reading on */
   ERROR_BODY_LIMIT = 1 << 20,     /* for calls that do not otherwise keep a body in memory */
   BACKLOG_LIMIT = 1 << 20
@@ -268,8 +268,8 @@ static void send_request(fo_call *call, fo_time now) {
     return;
   }
   fo_call_connect(call, now);
-  int code =
-      fo_transfer_start(call->transport, &call->transfer, &call->request, &fo_call_receiver, call->rules.connect_timeout);
+  int code = fo_transfer_start(call->transport, &call->transfer, &call->request, &fo_call_receiver,
+                               call->rules.connect_timeout);
   if (code) {
     note_io(call, code, "");
     enter(call, FO_CALL_FAILED);
@@ -342,8 +342,11 @@ static void on_ended(fo_transfer *transfer, const fo_outcome *outcome) {
   }
 }
 
-const fo_receiver fo_call_receiver = {
-    .connected = on_connected, .line = on_line, .data = on_data, .full = is_full, .ended = on_ended};
+const fo_receiver fo_call_receiver = {.connected = on_connected,
+                                      .line = on_line,
+                                      .data = on_data,
+                                      .full = is_full,
+                                      .ended = on_ended};
 
 static void on_draft_step(void *owner) {
   fo_call *call = owner;

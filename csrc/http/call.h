@@ -1,6 +1,6 @@
 /* A call: everything between a checked request and its result. It follows redirects, judges the
- * status, keeps the deadlines and limits, and puts the body in memory or in a file. It knows no Lua:
- * its owner fills in the request and the rules, starts it, and is told of each change. */
+ * status, keeps the deadlines and limits, and puts the body in memory or in a file. It knows no
+ * Lua: its owner fills in the request and the rules, starts it, and is told of each change. */
 #ifndef FO_HTTP_CALL_H
 #define FO_HTTP_CALL_H
 

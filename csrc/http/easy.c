@@ -8,7 +8,8 @@ bool fo_easy_suits(const fo_easy *easy, const fo_request *request) {
   size_t size = fo_bytes_size(&request->route);
   return easy->version == request->version && easy->paced == request->paced &&
          fo_bytes_size(&easy->route) == size &&
-         (!size || memcmp(fo_bytes_first(&easy->route), fo_bytes_first(&request->route), size) == 0);
+         (!size ||
+          memcmp(fo_bytes_first(&easy->route), fo_bytes_first(&request->route), size) == 0);
 }
 
 static CURLcode set_route(CURL *handle, fo_route_tag tag, const char *text) {
@@ -45,9 +46,9 @@ static bool set_up(fo_easy *easy) {
   if (curl_version_info(CURLVERSION_NOW)->cainfo)
     curl_easy_setopt(handle, CURLOPT_CAPATH, NULL);
   if (easy->version)
-    curl_easy_setopt(handle, CURLOPT_HTTP_VERSION,
-                     (long)(easy->version == 20 ? CURL_HTTP_VERSION_2_PRIOR_KNOWLEDGE
-                                                : CURL_HTTP_VERSION_1_1));
+    curl_easy_setopt(
+        handle, CURLOPT_HTTP_VERSION,
+        (long)(easy->version == 20 ? CURL_HTTP_VERSION_2_PRIOR_KNOWLEDGE : CURL_HTTP_VERSION_1_1));
   FO_EACH_STRING(entry, &easy->route) {
     if (set_route(handle, (fo_route_tag)*entry, entry + 1) != CURLE_OK)
       return false;

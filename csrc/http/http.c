@@ -1,6 +1,6 @@
 /* What lua/fanout/http calls. `fetch` is a whole call in one wait. A call that needs Lua on the way
- * (a stream, a download, a callback or a scripted reply) is opened as a handle instead, whose `next`
- * waits for one event at a time. */
+ * (a stream, a download, a callback or a scripted reply) is opened as a handle instead, whose
+ * `next` waits for one event at a time. */
 #include "http/http.h"
 
 #include <string.h>
@@ -160,7 +160,10 @@ static void describe(void *waiter, char *text, size_t size) {
 }
 
 #define WAIT_KIND(NAME, IO, COLLECT)                                                               \
-  { .name = (NAME), .io = (IO), .collect = (COLLECT), .release = fo_job_unwait, .describe = describe }
+  {                                                                                                \
+    .name = (NAME), .io = (IO), .collect = (COLLECT), .release = fo_job_unwait,                    \
+    .describe = describe                                                                           \
+  }
 
 static const fo_wait_kind result_wait = WAIT_KIND("http", true, collect_result);
 static const fo_wait_kind event_wait = WAIT_KIND("http", true, collect_event);
@@ -366,12 +369,10 @@ static const fo_function handle_metamethods[] = {{"__gc", handle_close, false},
 static const fo_class handle_class = {"fanout.http.call", handle_methods, handle_metamethods};
 
 void fo_http_open(lua_State *L, fo_engine *engine) {
-  static const fo_function functions[] = {{"fetch", http_fetch, true},
-                                          {"open", http_open, false},
-{"check", http_check, false},
-                                          {"set_metatables", http_set_metatables, false},
-                                          {"normalize", http_normalize, false},
-                                          {NULL, NULL, false}};
+  static const fo_function functions[] = {
+      {"fetch", http_fetch, true},          {"open", http_open, false},
+      {"check", http_check, false},         {"set_metatables", http_set_metatables, false},
+      {"normalize", http_normalize, false}, {NULL, NULL, false}};
   fo_class_define(L, engine, &handle_class);
   lua_newtable(L);
   fo_bind(L, engine, functions);

@@ -29,9 +29,9 @@ enum {
 };
 
 static const char *const names[OPTION_COUNT] = {
-    "headers",      "timeout",  "body",      "json",   "form",        "query",
-    "tls",          "signal",   "accept",    "sha256", "verify",      "connect_timeout",
-    "idle_timeout", "max_body", "redirects", "proxy",  "unix_socket", "http_version",
+    "headers",      "timeout",    "body",      "json",   "form",        "query",
+    "tls",          "signal",     "accept",    "sha256", "verify",      "connect_timeout",
+    "idle_timeout", "max_body",   "redirects", "proxy",  "unix_socket", "http_version",
     "stream",       "on_progress"};
 
 enum { CA_FILE, CERT_FILE, KEY_FILE, TLS_VERIFY, TLS_COUNT };
@@ -247,7 +247,8 @@ static bool copy_route(lua_State *L, int index, fo_route_tag tag, const char *wh
     return true;
   size_t size = 0;
   const char *text = lua_tolstring(L, index, &size);
-  return sound(call, fo_request_add_route(&call->request, tag, text ? text : "", size), what, "", 0);
+  return sound(call, fo_request_add_route(&call->request, tag, text ? text : "", size), what, "",
+               0);
 }
 
 /* The CA file goes first, which is where the pool looks for it. */
@@ -299,12 +300,11 @@ void fo_options_copy(lua_State *L, const fo_options *options, fo_job *job) {
   size_t url_size = 0;
   const char *method = lua_tolstring(L, FO_ARGUMENT_METHOD, &method_size);
   const char *url = lua_tolstring(L, FO_ARGUMENT_URL, &url_size);
-  bool usable =
-      sound(call, fo_request_set_method(request, method, method_size), "method", method,
-            method_size) &&
-      sound(call, fo_url_parse(&request->url, url, url_size), "URL", url, url_size) &&
-      copy_headers(L, options->headers, call) && copy_body(L, job) &&
-      copy_routes(L, options, call) && copy_path(L, call);
+  bool usable = sound(call, fo_request_set_method(request, method, method_size), "method", method,
+                      method_size) &&
+                sound(call, fo_url_parse(&request->url, url, url_size), "URL", url, url_size) &&
+                copy_headers(L, options->headers, call) && copy_body(L, job) &&
+                copy_routes(L, options, call) && copy_path(L, call);
   if (!usable || !options->signal)
     return;
   fo_watch_start(L, &job->watch, options->signal, fo_job_on_abort);

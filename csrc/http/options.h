@@ -25,8 +25,8 @@ typedef struct fo_options {
   int version;
   bool wants_progress, judged_in_lua;
   /* Stack indexes, or 0. */
-  int first; /* of the options' values */
-  int tls;   /* of the values in `tls` */
+  int first;   /* of the options' values */
+  int tls;     /* of the values in `tls` */
   int headers; /* a list of names and values, as strings; a withheld header's value is false */
   int signal;
 } fo_options;

@@ -35,10 +35,9 @@ const char *fo_request_add_header(fo_request *request, const char *name, size_t 
 
   const char *joint = value_size ? ": " : value ? ";" : ":";
   fo_bytes *headers = &request->headers;
-  bool stored = fo_bytes_append(headers, name, name_size) &&
-                fo_bytes_append(headers, joint, strlen(joint)) &&
-                fo_bytes_append(headers, value ? value : "", value_size) &&
-                fo_bytes_append(headers, "", 1);
+  bool stored =
+      fo_bytes_append(headers, name, name_size) && fo_bytes_append(headers, joint, strlen(joint)) &&
+      fo_bytes_append(headers, value ? value : "", value_size) && fo_bytes_append(headers, "", 1);
   return stored ? NULL : fo_http_no_memory;
 }
 
@@ -100,8 +99,8 @@ static bool identifies_client(const char *entry) {
 
 const char *fo_request_redirect(fo_request *request, int status, const char *location,
                                 size_t size) {
-  bool becomes_get =
-      status == 303 ? !fo_request_is(request, "HEAD") : status < 303 && fo_request_is(request, "POST");
+  bool becomes_get = status == 303 ? !fo_request_is(request, "HEAD")
+                                   : status < 303 && fo_request_is(request, "POST");
   fo_url target = {0};
   const char *problem = fo_url_resolve(&target, &request->url, location, size);
   bool same_origin = !problem && fo_url_same_origin(&target, &request->url);

@@ -18,8 +18,9 @@ typedef enum fo_route_tag {
 typedef struct fo_request {
   char method[32];
   fo_url url;
-  fo_bytes headers; /* strings in libcurl's form: "Name: value", "Name;" if empty, "Name:" if none */
-  fo_bytes route;   /* strings: how to connect, in a form that is cheap to compare */
+  fo_bytes
+      headers;    /* strings in libcurl's form: "Name: value", "Name;" if empty, "Name:" if none */
+  fo_bytes route; /* strings: how to connect, in a form that is cheap to compare */
   const char *body; /* or NULL */
   size_t body_size;
   int version; /* times ten, or 0 for the best that TLS offers */

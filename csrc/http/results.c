@@ -9,12 +9,15 @@
 /* Their addresses are registry keys. */
 static const char response_metatable = 'r', headers_metatable = 'h';
 
-static const char *const kinds[] = {
-    [FO_FAILURE_DNS] = "dns",           [FO_FAILURE_CONNECT] = "connect",
-    [FO_FAILURE_TLS] = "tls",           [FO_FAILURE_NETWORK] = "network",
-    [FO_FAILURE_TIMEOUT] = "timeout",   [FO_FAILURE_REDIRECT] = "redirect",
-    [FO_FAILURE_TOO_LARGE] = "too_large", [FO_FAILURE_VERIFY] = "verify",
-    [FO_FAILURE_INVALID] = "invalid"};
+static const char *const kinds[] = {[FO_FAILURE_DNS] = "dns",
+                                    [FO_FAILURE_CONNECT] = "connect",
+                                    [FO_FAILURE_TLS] = "tls",
+                                    [FO_FAILURE_NETWORK] = "network",
+                                    [FO_FAILURE_TIMEOUT] = "timeout",
+                                    [FO_FAILURE_REDIRECT] = "redirect",
+                                    [FO_FAILURE_TOO_LARGE] = "too_large",
+                                    [FO_FAILURE_VERIFY] = "verify",
+                                    [FO_FAILURE_INVALID] = "invalid"};
 
 fo_failure fo_failure_named(const char *kind) {
   for (fo_failure failure = FO_FAILURE_DNS; failure <= FO_FAILURE_VERIFY; failure++) {

@@ -1,4 +1,5 @@
-/* From a call to Lua values: responses and errors. Each function pushes one value, and may raise. */
+/* From a call to Lua values: responses and errors. Each function pushes one value, and may raise.
+ */
 #ifndef FO_HTTP_RESULTS_H
 #define FO_HTTP_RESULTS_H
 

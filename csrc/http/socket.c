@@ -195,7 +195,8 @@ int fo_socket_watch(CURL *easy, curl_socket_t descriptor, int what, void *data, 
    * to libcurl's timer and to its deadline. */
   if (!socket && !(socket = adopt(shard, descriptor)))
     return 0;
-  socket->wanted = (what & CURL_POLL_IN ? UV_READABLE : 0) | (what & CURL_POLL_OUT ? UV_WRITABLE : 0);
+  socket->wanted =
+      (what & CURL_POLL_IN ? UV_READABLE : 0) | (what & CURL_POLL_OUT ? UV_WRITABLE : 0);
   socket->idle_sweeps = 0;
   arm(socket, socket->wanted);
   return 0;

@@ -55,7 +55,7 @@ struct fo_transfer {
   int attempts;   /* how often libcurl has been about to send the request */
   int local_port; /* tells which transfers share a connection */
   int socket_error;
-  bool sent;         /* the server may have acted on the request */
+  bool sent; /* the server may have acted on the request */
   bool repeat_refused;
   bool flush_due;
   bool was_paused; /* it counts in its shard's `paused` from then on */

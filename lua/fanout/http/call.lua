@@ -41,7 +41,8 @@ local function verify(handle, opts, res)
   if results[2] ~= nil then
     message = ("%s: %s"):format(message, tostring(results[2]))
   end
-  return nil, fanout.error("verify", message, { url = res.url, retryable = false, reason = results[2] })
+  return nil,
+    fanout.error("verify", message, { url = res.url, retryable = false, reason = results[2] })
 end
 
 local function finish(handle, opts, path, res, rejection)
@@ -109,7 +110,9 @@ end
 
 local function needs_lua(opts)
   local accept = opts.accept
-  return opts.stream or opts.verify or (accept and accept ~= true and (type(accept) ~= "table" or getmetatable(accept)))
+  return opts.stream
+    or opts.verify
+    or (accept and accept ~= true and (type(accept) ~= "table" or getmetatable(accept)))
 end
 
 ---@param name string the function that was called, for messages

@@ -16,7 +16,13 @@ local function escape(name, what, value)
     -- tostring would write 3.0 on Lua 5.4, and 1e+15 on LuaJIT.
     return ("%.0f"):format(value)
   elseif kind ~= "string" and kind ~= "number" and kind ~= "boolean" then
-    engine.misuse(("%s: %s can hold strings, numbers, booleans and lists of them, got %s"):format(name, what, kind))
+    engine.misuse(
+      ("%s: %s can hold strings, numbers, booleans and lists of them, got %s"):format(
+        name,
+        what,
+        kind
+      )
+    )
   end
   return (tostring(value):gsub("[^A-Za-z0-9._~-]", ESCAPES))
 end
@@ -53,7 +59,8 @@ end
 ---@return string
 function encode.query(name, url, query)
   check(name, "url", url, "string")
-  local text = type(query) == "string" and query:gsub("#", "%%23") or encode_fields(name, "query", query)
+  local text = type(query) == "string" and query:gsub("#", "%%23")
+    or encode_fields(name, "query", query)
   if text == "" then
     return url
   end

@@ -45,7 +45,8 @@ function Response:json()
   -- lua-cjson would stop at a NUL, and refuse a byte-order mark.
   local ok, value = false, "it contains NUL"
   if not body:find("\0", 1, true) then
-    ok, value = pcall(encode.cjson().decode, body:sub(1, 3) == "\239\187\191" and body:sub(4) or body)
+    ok, value =
+      pcall(encode.cjson().decode, body:sub(1, 3) == "\239\187\191" and body:sub(4) or body)
   end
   if ok then
     return value

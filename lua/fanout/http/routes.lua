@@ -13,7 +13,16 @@ local engine = require("fanout.engine")
 
 local NAME = "testing.http"
 local FIELDS = { "status", "headers", "body", "delay", "error" }
-local ERRORS = { dns = true, connect = true, tls = true, network = true, timeout = true, redirect = true, too_large = true, verify = true }
+local ERRORS = {
+  dns = true,
+  connect = true,
+  tls = true,
+  network = true,
+  timeout = true,
+  redirect = true,
+  too_large = true,
+  verify = true,
+}
 
 local routes = {}
 
@@ -46,7 +55,9 @@ function routes.compile(reply)
   check(NAME, "delay", delay, "number")
   check(NAME, "body", body, "string")
   if failure ~= nil and not ERRORS[failure] then
-    engine.misuse(('%s: error must be a kind such as "connect", got %s'):format(NAME, tostring(failure)))
+    engine.misuse(
+      ('%s: error must be a kind such as "connect", got %s'):format(NAME, tostring(failure))
+    )
   end
   return delay, failure, head_of(reply), body
 end
@@ -81,7 +92,8 @@ function routes.matcher(given)
     check(NAME, "a route's URL", key, "string")
     if key:sub(-1) == "*" then
       local prefix = key:sub(1, -2)
-      prefixes[#prefixes + 1] = { text = engine.http.normalize(prefix) or prefix, turn = turns(route) }
+      prefixes[#prefixes + 1] =
+        { text = engine.http.normalize(prefix) or prefix, turn = turns(route) }
     else
       exact[canonical(key)] = turns(route)
     end
