@@ -1,6 +1,5 @@
 -- fanout.retry: calls a function again after a failure, with exponential backoff.
 local check = require("fanout.check")
-local engine = require("fanout.engine")
 local failure = require("fanout.policy.failure")
 local fanout = require("fanout")
 local values = require("fanout.values")
@@ -96,7 +95,7 @@ local function keep_trying(fn, opts)
     end
 
     backoff = math.min(backoff, max_delay)
-    local delay = opts.jitter == false and backoff or backoff * (1 - engine.random() / 2)
+    local delay = opts.jitter == false and backoff or backoff * (1 - fanout.random() / 2)
     delay = math.max(delay, failure.retry_after(err))
     if opts.on_retry then
       opts.on_retry(err, attempt, delay)
