@@ -13,8 +13,8 @@ end
 local function simulate(name, routes, arguments)
   local source = ([[
     local testing = require("fanout.testing")
-    local began = require("fanout").now()
     testing.run(function()
+      local began = require("fanout").now()
       testing.http(%s)
       assert(loadfile("examples/%s.lua"))(%s)
       print(("took %%.0f s"):format(require("fanout").now() - began))

@@ -108,7 +108,7 @@ describe("fanout.retry", function()
     assert.same({ nil, "fatal", { "busy", "fatal" } }, { value, err, seen })
   end)
 
-  it("retries neither a cancellation nor a deadlock, whatever `when` says", function()
+  it("retries neither a cancellation nor a deadlock, whatever `when` says #standalone", function()
     local calls = 0
     local function stuck()
       calls = calls + 1
@@ -168,7 +168,7 @@ describe("fanout.retry", function()
       assert.equal(expected, math.random())
     end)
 
-    it("differs between processes", function()
+    it("differs between processes #standalone", function()
       local source = [[
         require("fanout").retry(function() return nil, "down" end, {
           delay = 0.001,

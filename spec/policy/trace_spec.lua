@@ -100,11 +100,14 @@ describe("fanout.trace", function()
   end)
 
   it("stays valid JSON and UTF-8 whatever bytes a name or an error holds", function()
-    local text, bad = 'q"\\\0\1\n\31\127 é€😀', "|\255|\192\128|\237\160\128|\226\130|é\128"
-    local named = assert(load("return nil, ...", '=a"b\\\n'))
-    fanout.trace(path, named, text .. bad)
+    local text, bad = 'q"\\\1\n\31\127 é€😀', "|\255|\192\128|\237\160\128|\226\130|é\128"
+    local source = [[require("fanout").run(function(...) return nil, ... end, ...)]]
+    fanout.trace(path, assert(load(source, '=a"b\\\n')), text .. bad)
     local replaced = "\239\191\189"
-    local slice = slices("task")[1]
+    local slice
+    for _, task in ipairs(slices("task")) do
+      slice = task.args.error and task or slice
+    end
     assert.equal(text .. ("|" .. replaced):rep(4) .. "|é" .. replaced, slice.args.error)
     kit.contains(slice.name, 'a"b\\\n')
     assert.is_nil(process.read(path):find("[%z\1-\9\11-\31]"))

@@ -122,8 +122,9 @@ end
 
 ---@param call fanout.MirrorCall
 ---@param err table
+---@param signal table?
 ---@return table err with `attempts`
-local function learn_from_failure(call, err)
+local function learn_from_failure(call, err, signal)
   -- A copy, since a signal gives the same reason to every call that it stops.
   local described = fanout.error(err.kind, err.message, err)
   described.attempts = call.attempts
@@ -132,7 +133,8 @@ local function learn_from_failure(call, err)
     for position, member in pairs(err.errors) do
       described.errors[call.order[position].index] = member
     end
-  elseif err.kind == "timeout" and call.attempts[1] then
+  elseif err.kind == "timeout" and call.attempts[1] and not (signal and signal.aborted) then
+    described.retryable = true
     Health.beaten(call.order[1])
   end
   return described
@@ -161,7 +163,7 @@ local function run(self, fn, opts, hedged)
 
   local winner, answer = results[1], results[2]
   if not winner then
-    return nil, learn_from_failure(call, answer)
+    return nil, learn_from_failure(call, answer, opts.signal)
   end
   learn_from_win(call, winner, hedged)
   if response.is(answer) then
