@@ -42,7 +42,7 @@ local res, winner = fanout.any(urls, ask, { stagger = 0.2 })
 
 local WIDTH, took = 30, fanout.now() - began
 for index, attempt in ipairs(attempts) do
-  local outcome, why = "failed", tostring(attempt.err)
+  local outcome, why = "failed", attempt.err and attempt.err.message or tostring(attempt.err)
   if index == winner then
     outcome, why = "won", "status " .. res.status
   elseif not attempt.err or fanout.is_error(attempt.err, "cancelled") then
