@@ -129,7 +129,8 @@ describe("an HTTP response", function()
         local url, file = site:compressed(tool, 3000000, { framing = "close" })
         local whole = process.read(file)
         process.write(file, whole:sub(1, math.floor(#whole * 0.7)))
-        kit.fails("network", http.get(url))
+        local res, err = http.get(url)
+        kit.fails("network", res and #res.body, err)
       end)
     end
 

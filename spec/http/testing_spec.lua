@@ -301,7 +301,8 @@ describe("testing.http", function()
         kit.virtual(function()
           script({ delay = 3600 })
           kit.fails("timeout", call({}))
-          assert.equal(30, kit.elapsed())
+          -- The clock moves at real speed while a download's file is made and removed.
+          assert.near(30.5, kit.elapsed(), 0.5)
         end)
       )
 

@@ -103,7 +103,7 @@ function Site:compressed(tool, text, script)
   local file = ("%s/body.%s"):format(self.dir, tool)
   local source = type(text) == "number" and wire.pattern(text)
     or "printf %s " .. process.quote(text)
-  local level = tool == "brotli" and "-q 4" or ""
+  local level = tool == "brotli" and "-q 4 -w 22" or ""
   process.check(("%s | %s -c %s >%s"):format(source, tool, level, process.quote(file)))
   script = self:script(script)
   script.file, script.headers = file, "Content-Encoding: " .. (tool == "brotli" and "br" or tool)

@@ -22,10 +22,20 @@ function Connection.serve(socket, handler)
   self:wake()
 end
 
+local ready = {}
+
+-- Connections that wake each other take turns, since nested resumes would overflow the C stack.
 function Connection:wake()
-  if coroutine.status(self.thread) == "suspended" then
-    assert(coroutine.resume(self.thread))
+  table.insert(ready, self)
+  if #ready > 1 then
+    return
   end
+  for _, connection in ipairs(ready) do
+    if coroutine.status(connection.thread) == "suspended" then
+      assert(coroutine.resume(connection.thread))
+    end
+  end
+  ready = {}
 end
 
 -- The socket is read at all times, so that a client's departure is seen at once.
