@@ -27,7 +27,7 @@ describe("misuse raises at the caller's line", function()
     { "all with text", "all", fanout.all, "text" },
     { "an iterator without a function", "function", fanout.all, never },
     { "a plain value as work", "all", fanout.all, { never, { status = 200 } } },
-    { "a plain value as named work", "zebra", fanout.any, { a = never, zebra = "done" } },
+    { "a plain value as named work", "already ran", fanout.any, { a = never, b = "done" } },
     { "a signal as work", "race", fanout.race, { never, controller.signal } },
     { "options that are no table", "all", fanout.all, work, 16 },
     { "an unknown option", "limt", fanout.all, work, { limt = 2 } },

@@ -37,6 +37,7 @@ local function build_work(world, frame, call, step)
     local task = entry.source == "task" and world:spawn(frame, entry.body)
       or entry.source == "known" and world:known_task(frame, entry.choice)
     if task then
+      world.ledger.tasks_shared = world.ledger.tasks_shared or entry.source == "known"
       frames[key], work[key] = task, task.handle
     elseif entry.source == "future" then
       frames[key], work[key] = { future = true }, world.futures[entry.future]

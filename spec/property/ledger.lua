@@ -91,7 +91,8 @@ end
 function Ledger:report(err)
   self:note("handler", "gets " .. self:receive("handler", err))
   if getmetatable(err) == Token then
-    self:check(not err.reported, err.name, "was reported twice")
+    -- Each combinator that held the error of a shared task reports it.
+    self:check(self.tasks_shared or not err.reported, err.name, "was reported twice")
     err.reported = true
   end
 end

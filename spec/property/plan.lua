@@ -75,11 +75,11 @@ local ENDINGS = { "value", "value", "value", "value", "value", "value", "nothing
 -- `held` is the highest pool whose slot may be held above this body.
 function Planner:body(depth, held, length)
   local body = { ending = self:pick(ENDINGS) }
-  for index = 1, length or self:roll(4) - 1 do
+  for index = 1, length or self:roll(5) - 1 do
     self.budget = self.budget - 1
     local op = self:pick(depth < 5 and self.budget > 0 and ANY_STEP or LEAVES)
     body[index] = makers[op] and makers[op](self, depth + 1, held) or {}
-    body[index].op = op
+    body[index].op, body[index].guarded = op, self:chance(60)
   end
   return body
 end
@@ -188,7 +188,7 @@ function makers.group(self, depth, held)
 end
 
 return function(seed)
-  local planner = setmetatable({ state = seed * 7919 % 2147483646 + 1.0, budget = 120 }, Planner)
+  local planner = setmetatable({ state = seed * 7919 % 2147483646 + 1.0, budget = 0 }, Planner)
   for _ = 1, 3 do
     planner:roll(1)
   end
@@ -203,7 +203,8 @@ return function(seed)
       max_queue = planner:chance(20) and planner:roll(3) - 1 or nil,
     }
   end
-  for index = 1, planner:roll(4) do
+  for index = 1, 1 + planner:roll(4) do
+    planner.budget = 100
     plan.trees[index] = planner:body(0, 0, 4)
   end
   return plan

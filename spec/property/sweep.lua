@@ -1,8 +1,8 @@
--- Runs a range of seeds: `sweep.lua FIRST LAST`. A range of one seed also prints its trace.
+-- Runs a range of seeds: `sweep.lua FIRST LAST [MOST_FAILURES]`. A single seed prints its trace.
 local trial = require("spec.property.trial")
 
 local first, last = assert(tonumber(arg[1])), assert(tonumber(arg[2]))
-local MOST_FAILURES = 10
+local most_failures = tonumber(arg[3]) or 10
 
 local events, failures = 0, 0
 for seed = first, last do
@@ -16,7 +16,7 @@ for seed = first, last do
     io.stdout:flush()
     failures = failures + 1
   end
-  if failures == MOST_FAILURES then
+  if failures == most_failures then
     last = seed
     break
   end

@@ -61,7 +61,14 @@ end
 
 function World:play(frame, body)
   for _, step in ipairs(body) do
-    self.steps[step.op](self, frame, step)
+    if step.guarded then
+      local ok, err = fanout.pcall(self.steps[step.op], self, frame, step)
+      if not ok then
+        self.ledger:note(frame.name, "catches " .. self.ledger:receive(frame.name, err))
+      end
+    else
+      self.steps[step.op](self, frame, step)
+    end
   end
 end
 
