@@ -28,6 +28,12 @@ local function build_work(world, frame, call, step)
   local function start(index, key)
     world.ledger:check(key == key_of(step, index), call.name, "passes a wrong key")
     world.ledger:check(index > latest, call.name, "starts entries out of order")
+    local stopped = step.stop and world.controllers[step.stop.controller].signal.aborted
+    world.ledger:check(
+      not stopped or step.form == "iterator",
+      call.name,
+      "starts an entry after stop"
+    )
     latest = index
     return world:task(frames[key], step.entries[index].body, bound)
   end
@@ -38,6 +44,7 @@ local function build_work(world, frame, call, step)
       or entry.source == "known" and world:known_task(frame, entry.choice)
     if task then
       world.ledger.tasks_shared = world.ledger.tasks_shared or entry.source == "known"
+      task.entry_of = task.parent == frame and call or task.entry_of
       frames[key], work[key] = task, task.handle
     elseif entry.source == "future" then
       frames[key], work[key] = { future = true }, world.futures[entry.future]

@@ -55,11 +55,14 @@ function steps.settle(world, _, step)
   future[step.rejects and "reject" or "resolve"](future, world.ledger:token("settlement"))
 end
 
-function steps.resize(world, _, step)
+function steps.resize(world, frame, step)
   local bound, now = world.pools[step.pool], world.ledger:now()
   bound.highest = math.max(bound.resized_at == now and bound.highest or bound.limit, step.limit)
   bound.limit, bound.resized_at = step.limit, now
   bound.pool:resize(step.limit)
+  local stats = bound.pool:stats()
+  local idle_slot = not bound.gap and stats.queued > 0 and stats.active < step.limit
+  world.ledger:check(not idle_slot, frame.name, "leaves a waiter beside a free slot")
 end
 
 function steps.listen(world, frame, step)
@@ -103,7 +106,7 @@ end
 function steps.defer(world, frame, step)
   local ledger, cleanup = world.ledger, world:frame("deferred", frame)
   local ran = ledger:once(cleanup.name, "runs")
-  cleanup.deferred, cleanup.sheltered = true, true
+  cleanup.deferred = true
   frame.pending = (frame.pending or 0) + 1
   local position = frame.pending
   fanout.defer(function()
@@ -117,7 +120,7 @@ function steps.defer(world, frame, step)
 end
 
 function steps.shield(world, frame, step)
-  frame.shields, frame.sheltered = frame.shields + 1, true
+  frame.shields = frame.shields + 1
   local ok, err = pcall(fanout.shield, world.play, world, frame, step.body)
   frame.shields = frame.shields - 1
   if not ok then

@@ -44,7 +44,15 @@ function World:signal(wanted)
 end
 
 function World:frame(prefix, parent)
-  return { name = self.ledger:name(prefix), parent = parent, live = 0, children = {}, shields = 0 }
+  local name = self.ledger:name(prefix)
+  return {
+    name = name,
+    serial = self.ledger.serial,
+    parent = parent,
+    live = 0,
+    children = {},
+    shields = 0,
+  }
 end
 
 --- Ends a body as planned.
@@ -139,15 +147,22 @@ function World:call(call, fn, ...)
   return results[2], err, results[4]
 end
 
+local function cut_short(call, now)
+  if not call or call.over then
+    return false
+  end
+  return call.deadline and call.deadline < now or call.signal and call.signal.aborted
+end
+
 --- Whether something above has cancelled the frame, as far as can be told from outside.
 function World:doomed(frame)
   local now = self.ledger:now()
-  while frame and not frame.sheltered do
+  while frame and not frame.deferred and frame.shields == 0 do
     if
       frame.aborted
       or frame.cancelled
-      or (frame.deadline and frame.deadline < now)
-      or (frame.signal and frame.signal.aborted)
+      or cut_short(frame, now)
+      or cut_short(frame.entry_of, now)
     then
       return true
     end
@@ -172,8 +187,7 @@ function World:known_task(frame, choice)
   local above = {}
   while branch.parent and not branch.holds_slot do
     for _, child in ipairs(branch.parent.children) do
-      local older = tonumber(child.name:match("%d+$")) < tonumber(branch.name:match("%d+$"))
-      above[#above + 1] = older and child or nil
+      above[#above + 1] = child.serial < branch.serial and child or nil
     end
     branch = branch.parent
   end
