@@ -125,6 +125,20 @@ describe("an aborted HTTP call", function()
     end)
   end)
 
+  it("while connecting leaves its descriptor's number to whoever gets it next", function()
+    local hanging = site:another({ full = true }).origin
+    for _ = 1, 3 do
+      kit.fails("timeout", http.get(hanging, { timeout = 0.01 }))
+      assert(http.get(site:url({ framing = "close" }, site:another())))
+    end
+    kit.fails("timeout", http.get(hanging, { timeout = 0.01 }))
+    local file = assert(io.open(site.dir .. "/file", "w"))
+    assert(http.get(site:url()))
+    assert(file:write("still ours"))
+    assert(file:close())
+    assert.equal("still ours", process.read(site.dir .. "/file"))
+  end)
+
   describe("by its signal", function()
     it("returns `aborted` with the reason", function()
       local controller = fanout.controller()
