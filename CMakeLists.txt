@@ -43,6 +43,21 @@ endfunction()
 fanout_link(libuv 1.44 libuv1-dev libuv-devel)
 fanout_link(libcurl 7.88 libcurl4-openssl-dev libcurl-devel)
 fanout_link(nettle 3.4 nettle-dev nettle-devel)
+fanout_link(zlib 1.2 zlib1g-dev zlib-devel)
+
+# Without one of these, the client does not offer that encoding to servers.
+function(fanout_decode library flag debian fedora)
+  pkg_check_modules(${library} QUIET IMPORTED_TARGET ${library})
+  if(${library}_FOUND)
+    target_link_libraries(core PRIVATE PkgConfig::${library})
+    target_compile_definitions(core PRIVATE ${flag})
+  else()
+    message(STATUS "Building without ${library}: install ${debian} or ${fedora} to have it")
+  endif()
+endfunction()
+
+fanout_decode(libbrotlidec FO_BROTLI libbrotli-dev brotli-devel)
+fanout_decode(libzstd FO_ZSTD libzstd-dev libzstd-devel)
 
 # Lua's own symbols come from the host program: a second copy of liblua would corrupt the state.
 find_package(Threads REQUIRED)

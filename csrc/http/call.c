@@ -1,18 +1,13 @@
 #include "http/call.h"
 
 #include <inttypes.h>
-#include <nettle/version.h>
+
 #include <stdarg.h>
 
+#include "http/body.h"
 #include "http/text.h"
 
-enum {
-  KEPT_BUFFER = 16 << 10,
-  LARGEST_RESERVATION = 8 << 20,  /* on the word of a Content-Length */
-  REDIRECT_BODY_LIMIT = 64 << 10, /* past this, a new connection is cheaper than reading on */
-  ERROR_BODY_LIMIT = 1 << 20,     /* for calls that do not otherwise keep a body in memory */
-  BACKLOG_LIMIT = 1 << 20
-};
+enum { KEPT_BUFFER = 16 << 10 };
 
 static fo_call *call_of(fo_transfer *transfer) {
   return FO_CONTAINER(transfer, fo_call, transfer);
@@ -27,6 +22,9 @@ void fo_call_stop(fo_call *call) {
   if (call->draft)
     fo_draft_free(call->draft);
   call->draft = NULL;
+  fo_decoder_free(call->decoder);
+  call->decoder = NULL;
+  call->packed = false;
   engine->transfers -= call->counted;
   call->counted = false;
 }
@@ -49,10 +47,19 @@ void fo_call_fail(fo_call *call, fo_failure failure, const char *format, ...) {
   enter(call, FO_CALL_FAILED);
 }
 
-static void note_io(fo_call *call, int code, const char *doing) {
-  call->failure = FO_FAILURE_IO;
+fo_verdict fo_call_note(fo_call *call, fo_failure failure, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(call->reason, sizeof call->reason, format, arguments);
+  va_end(arguments);
+  call->failure = failure;
+  return FO_STOP;
+}
+
+static void fail_io(fo_call *call, int code, const char *doing) {
   call->code = code;
-  snprintf(call->reason, sizeof call->reason, "%s", doing);
+  fo_call_note(call, FO_FAILURE_IO, "%s", doing);
+  enter(call, FO_CALL_FAILED);
 }
 
 static void time_out(fo_call *call, fo_time length, const char *phase) {
@@ -129,37 +136,23 @@ static fo_fate fate_of(const fo_call *call) {
   return status < 400 || rules->accept == FO_ACCEPT_ALL ? FO_FATE_KEEP : FO_FATE_REJECT;
 }
 
-/* Inside libcurl a failure can only be noted. It takes effect when the transfer has ended. */
-static fo_verdict refuse(fo_call *call, fo_failure failure, const char *reason) {
-  call->failure = failure;
-  snprintf(call->reason, sizeof call->reason, "%s", reason);
-  return FO_STOP;
-}
+static void on_draft_step(void *owner);
 
-static fo_verdict refuse_size(fo_call *call) {
-  call->failure = FO_FAILURE_TOO_LARGE;
-  snprintf(call->reason, sizeof call->reason,
-           "the body is larger than the max_body of %" PRId64 " bytes", call->rules.max_body);
-  return FO_STOP;
+static bool create_draft(fo_call *call) {
+  call->draft = fo_draft_new(call->transport->connections.loop, fo_bytes_first(&call->path),
+                             on_draft_step, call);
+  return call->draft != NULL;
 }
 
 static fo_verdict on_head(fo_call *call) {
   fo_transfer_learn(&call->transfer, call->head.version);
-  fo_fate fate = fate_of(call);
-  if (fo_request_is(&call->request, "HEAD"))
-    call->expected = 0;
-  else if (call->expected < 0)
-    call->expected = fo_head_body_size(&call->head);
-  if (fate == FO_FATE_KEEP && call->expected > call->rules.max_body)
-    return refuse_size(call);
-  call->fate = fate;
-  if (fate != FO_FATE_KEEP)
+  if (fo_body_begin(call, fate_of(call)) == FO_STOP)
+    return FO_STOP;
+  if (call->fate != FO_FATE_KEEP)
     return FO_TAKEN;
-
-  if (call->rules.mode == FO_CALL_BUFFER && call->expected > 0) {
-    int64_t size = call->expected < LARGEST_RESERVATION ? call->expected : LARGEST_RESERVATION;
-    fo_bytes_reserve(&call->body, (size_t)size);
-  } else if (call->rules.mode == FO_CALL_STREAM) {
+  if (call->rules.mode == FO_CALL_DOWNLOAD && !call->draft && !create_draft(call))
+    return fo_call_note(call, FO_FAILURE_MEMORY, "%s", fo_http_no_memory);
+  if (call->rules.mode == FO_CALL_STREAM) {
     call->elapsed = fo_now(fo_call_engine(call)) - call->started_at;
     call->changed(call);
   }
@@ -175,79 +168,45 @@ static fo_verdict on_line(fo_transfer *transfer, const char *line, size_t size) 
   case FO_HEAD_ENDED:
     return on_head(call);
   case FO_HEAD_MALFORMED:
-    return refuse(call, FO_FAILURE_NETWORK, "the response's status line is malformed");
+    return fo_call_note(call, FO_FAILURE_NETWORK, "the response's status line is malformed");
   case FO_HEAD_TOO_LARGE:
-    return refuse(call, FO_FAILURE_TOO_LARGE, "the headers pass the limit of " FO_HEAD_LIMIT_TEXT);
+    return fo_call_note(call, FO_FAILURE_TOO_LARGE, "the headers pass the limit of " FO_HEAD_LIMIT_TEXT);
   case FO_HEAD_NO_MEMORY:
     break;
   }
-  return refuse(call, FO_FAILURE_MEMORY, "");
-}
-
-/* The body of a redirect is dropped, and that of an error is kept for the report. Neither is worth
- * a failure of its own when it is too long. */
-static fo_verdict take_unwanted(fo_call *call, const char *bytes, size_t size) {
-  int64_t limit = call->rules.max_body;
-  if (call->fate == FO_FATE_FOLLOW)
-    limit = REDIRECT_BODY_LIMIT;
-  else if (call->rules.mode != FO_CALL_BUFFER && limit > ERROR_BODY_LIMIT)
-    limit = ERROR_BODY_LIMIT;
-  call->cut = (int64_t)size > limit - call->received;
-  if (call->cut)
-    size = (size_t)(limit - call->received);
-  call->received += (int64_t)size;
-  if (call->fate == FO_FATE_REJECT && !fo_bytes_append(&call->body, bytes, size))
-    return refuse(call, FO_FAILURE_MEMORY, "");
-  return call->cut ? FO_STOP : FO_TAKEN;
+  return fo_call_note(call, FO_FAILURE_MEMORY, "%s", fo_http_no_memory);
 }
 
 static fo_verdict on_data(fo_transfer *transfer, const char *bytes, size_t size) {
   fo_call *call = call_of(transfer);
   note_activity(call);
-  if (call->fate == FO_FATE_UNKNOWN)
-    return refuse(call, FO_FAILURE_NETWORK, "the response has no complete head");
-  if (call->fate != FO_FATE_KEEP)
-    return take_unwanted(call, bytes, size);
-  if ((int64_t)size > call->rules.max_body - call->received)
-    return refuse_size(call);
-  call->received += (int64_t)size;
-  if (call->rules.check_digest)
-    sha256_update(&call->digest, size, (const uint8_t *)bytes);
-
-  if (call->draft) {
-    int code = fo_draft_write(call->draft, bytes, size);
-    if (code) {
-      note_io(call, code, "cannot write");
-      return FO_STOP;
-    }
-  } else if (!fo_bytes_append(&call->body, bytes, size)) {
-    return refuse(call, FO_FAILURE_MEMORY, "");
-  }
-  if (call->rules.mode != FO_CALL_BUFFER)
-    call->changed(call);
-  return FO_TAKEN;
+  return fo_body_take(call, bytes, size);
 }
 
 static bool is_full(fo_transfer *transfer) {
-  fo_call *call = call_of(transfer);
-  if (call->fate != FO_FATE_KEEP)
-    return false;
-  return call->draft ? fo_draft_backlog(call->draft) >= BACKLOG_LIMIT
-                     : fo_bytes_size(&call->body) >= FO_CHUNK_LIMIT;
+  return fo_body_full(call_of(transfer));
 }
 
-static void resume_if_room(fo_call *call) {
-  if (!fo_transfer_paused(&call->transfer) || is_full(&call->transfer))
-    return;
-  note_activity(call);
-  fo_transfer_resume(&call->transfer);
+/* Goes on as far as the body has room. Never called inside libcurl. */
+static void advance(fo_call *call) {
+  if (call->fate == FO_FATE_KEEP && fo_body_unpack(call) == FO_STOP) {
+    enter(call, FO_CALL_FAILED);
+  } else if (call->state == FO_CALL_EXCHANGING) {
+    if (fo_transfer_paused(&call->transfer) && !fo_body_full(call)) {
+      note_activity(call);
+      fo_transfer_resume(&call->transfer);
+    }
+  } else if (!call->packed && (!call->draft || fo_draft_idle(call->draft))) {
+    if (call->rules.mode != FO_CALL_STREAM)
+      call->elapsed = fo_now(fo_call_engine(call)) - call->started_at;
+    enter(call, fo_body_end(call) == FO_STOP ? FO_CALL_FAILED : FO_CALL_COMPLETE);
+  }
 }
 
 void fo_call_consume(fo_call *call, size_t size) {
   fo_bytes_consume(&call->body, size);
-  if (!fo_bytes_size(&call->body) && call->body.capacity > (size_t)4 * FO_CHUNK_LIMIT)
-    fo_bytes_free(&call->body);
-  resume_if_room(call);
+  if (call->state == FO_CALL_EXCHANGING || call->state == FO_CALL_FLUSHING)
+    advance(call);
 }
 
 void fo_call_connect(fo_call *call, fo_time now) {
@@ -270,10 +229,8 @@ static void send_request(fo_call *call, fo_time now) {
   fo_call_connect(call, now);
   int code = fo_transfer_start(call->transport, &call->transfer, &call->request, &fo_call_receiver,
                                call->rules.connect_timeout);
-  if (code) {
-    note_io(call, code, "");
-    enter(call, FO_CALL_FAILED);
-  }
+  if (code)
+ fail_io(call, code, "");
 }
 
 static void follow(fo_call *call) {
@@ -297,48 +254,25 @@ static void follow(fo_call *call) {
                "will not follow the redirect to %s: %s", shown, problem);
 }
 
-static bool digest_matches(fo_call *call) {
-  uint8_t digest[SHA256_DIGEST_SIZE];
-#if NETTLE_VERSION_MAJOR >= 4
-  sha256_digest(&call->digest, digest);
-#else
-  sha256_digest(&call->digest, sizeof digest, digest);
-#endif
-  if (memcmp(digest, call->rules.digest, sizeof digest) == 0)
-    return true;
-  char hex[2 * sizeof digest + 1];
-  for (size_t i = 0; i < sizeof digest; i++)
-    snprintf(hex + 2 * i, 3, "%02x", digest[i]);
-  fo_call_fail(call, FO_FAILURE_VERIFY, "the body's sha256 is %s, not the one expected", hex);
-  return false;
-}
-
-static void conclude(fo_call *call) {
-  if (call->fate == FO_FATE_KEEP && call->rules.check_digest && !digest_matches(call))
-    return;
-  if (call->rules.mode != FO_CALL_STREAM || call->fate != FO_FATE_KEEP)
-    call->elapsed = fo_now(fo_call_engine(call)) - call->started_at;
-  enter(call, FO_CALL_COMPLETE);
-}
-
 static void on_ended(fo_transfer *transfer, const fo_outcome *outcome) {
   fo_call *call = call_of(transfer);
   fo_timer_stop(fo_call_engine(call), &call->stall);
   if (call->failure) {
     enter(call, FO_CALL_FAILED);
   } else if (outcome->failure == FO_FAILURE_IO) {
-    note_io(call, outcome->code, "");
-    enter(call, FO_CALL_FAILED);
+    fail_io(call, outcome->code, "");
   } else if (outcome->failure && !call->cut) {
     fo_call_fail(call, outcome->failure, "%s", outcome->reason);
   } else if (call->fate == FO_FATE_UNKNOWN) {
     fo_call_fail(call, FO_FAILURE_NETWORK, "the connection closed before the headers ended");
   } else if (call->fate == FO_FATE_FOLLOW) {
     follow(call);
-  } else if (call->fate == FO_FATE_KEEP && call->draft && !fo_draft_idle(call->draft)) {
-    call->state = FO_CALL_FLUSHING;
+  } else if (call->fate == FO_FATE_REJECT) {
+    call->elapsed = fo_now(fo_call_engine(call)) - call->started_at;
+    enter(call, FO_CALL_COMPLETE);
   } else {
-    conclude(call);
+    call->state = FO_CALL_FLUSHING;
+    advance(call);
   }
 }
 
@@ -351,20 +285,14 @@ const fo_receiver fo_call_receiver = {.connected = on_connected,
 static void on_draft_step(void *owner) {
   fo_call *call = owner;
   int code = fo_draft_status(call->draft);
-  if (code) {
-    note_io(call, code, "cannot write");
-    enter(call, FO_CALL_FAILED);
-  } else if (call->state == FO_CALL_EXCHANGING) {
-    resume_if_room(call);
-  } else if (!fo_draft_idle(call->draft)) {
-    return;
-  } else if (call->state == FO_CALL_CREATING) {
+  if (code)
+    fail_io(call, code, "cannot write");
+  else if (call->state == FO_CALL_EXCHANGING || call->state == FO_CALL_FLUSHING)
+    advance(call);
+  else if (call->state == FO_CALL_CREATING && fo_draft_idle(call->draft))
     send_request(call, fo_now(fo_call_engine(call)));
-  } else if (call->state == FO_CALL_FLUSHING) {
-    conclude(call);
-  } else if (call->state == FO_CALL_COMMITTING) {
+  else if (call->state == FO_CALL_COMMITTING && fo_draft_idle(call->draft))
     enter(call, FO_CALL_COMMITTED);
-  }
 }
 
 void fo_call_start(fo_call *call) {
@@ -374,17 +302,13 @@ void fo_call_start(fo_call *call) {
   call->started_at = fo_now(engine);
   fo_timer_start(engine, &call->deadline, fo_after(call->started_at, call->rules.timeout),
                  on_deadline);
-  if (call->rules.check_digest)
-    sha256_init(&call->digest);
-  if (call->rules.mode != FO_CALL_DOWNLOAD) {
+  /* The file comes first, so that nothing is sent for a path that cannot be written. Under a script
+   * it comes with the reply, because the disk would move the virtual clock. */
+  if (call->rules.mode != FO_CALL_DOWNLOAD || call->rules.scripted)
     send_request(call, call->started_at);
-    return;
-  }
-  /* The file comes first, so that nothing is sent for a path that cannot be written. */
-  call->state = FO_CALL_CREATING;
-  call->draft = fo_draft_new(call->transport->connections.loop, fo_bytes_first(&call->path),
-                             on_draft_step, call);
-  if (!call->draft)
+  else if (create_draft(call))
+    call->state = FO_CALL_CREATING;
+  else
     fo_call_fail(call, FO_FAILURE_MEMORY, "%s", fo_http_no_memory);
 }
 

@@ -6,7 +6,7 @@
 
 #include <nettle/sha2.h>
 
-#include "http/head.h"
+#include "http/decoder.h"
 #include "http/transport.h"
 #include "io/draft.h"
 
@@ -31,7 +31,7 @@ typedef enum fo_call_state {
   FO_CALL_CREATING, /* a download's file */
   FO_CALL_ASKING,   /* for a scripted reply */
   FO_CALL_EXCHANGING,
-  FO_CALL_FLUSHING, /* the body has arrived, but is not all written */
+  FO_CALL_FLUSHING, /* the body has arrived, but is not all decoded or written */
   FO_CALL_COMPLETE,
   FO_CALL_COMMITTING,
   FO_CALL_COMMITTED,
@@ -64,6 +64,7 @@ struct fo_call {
   fo_fate fate;
   fo_transfer transfer;
   fo_script script;
+  fo_decoder *decoder;
   fo_draft *draft;
   fo_timer deadline;
   fo_timer stall; /* guards the connect, and after that the gaps between bytes */
@@ -72,6 +73,7 @@ struct fo_call {
   int64_t uploaded, hops;
   bool counted;   /* in fanout.stats */
   bool connected; /* in this hop */
+  bool packed; /* the decoder may hold more output */
   bool cut;       /* the rest of an unwanted body was not read */
   bool spent;     /* an earlier hop sent a request that is not idempotent */
 
@@ -99,6 +101,10 @@ void fo_call_stop(fo_call *call);
 
 /* Stops the call, unless it has failed already or is past its commit. The format is printf's. */
 void fo_call_fail(fo_call *call, fo_failure failure, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/* Records a failure, to take effect once libcurl has returned. Returns FO_STOP. */
+fo_verdict fo_call_note(fo_call *call, fo_failure failure, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
 /* A stream's idle timeout runs only while it has a reader. */

@@ -2,7 +2,10 @@
 
 #include <stdlib.h>
 
+#include "http/decoder.h"
 #include "http/text.h"
+
+enum { PACED_BUFFER = 128 << 10 };
 
 bool fo_easy_suits(const fo_easy *easy, const fo_request *request) {
   size_t size = fo_bytes_size(&request->route);
@@ -53,9 +56,11 @@ static bool set_up(fo_easy *easy) {
     if (set_route(handle, (fo_route_tag)*entry, entry + 1) != CURLE_OK)
       return false;
   }
-  /* libcurl decodes all that it has read even while paused, so a paced transfer asks for no
-   * compression. What comes compressed anyway is still decoded. */
-  return !curl_easy_setopt(handle, CURLOPT_ACCEPT_ENCODING, easy->paced ? "identity" : "") &&
+  if (easy->paced)
+    curl_easy_setopt(handle, CURLOPT_BUFFERSIZE, (long)PACED_BUFFER);
+  curl_easy_setopt(handle, CURLOPT_HTTP_CONTENT_DECODING, 0L);
+  /* A server that compresses as it goes holds events back, and cannot tell a download's size. */
+  return !curl_easy_setopt(handle, CURLOPT_ACCEPT_ENCODING, easy->paced ? "identity" : fo_decoder_codings) &&
          !curl_easy_setopt(handle, CURLOPT_USERAGENT, "fanout") &&
          !curl_easy_setopt(handle, CURLOPT_PROTOCOLS_STR, "http,https");
 }
@@ -174,6 +179,6 @@ fo_failure fo_easy_failure(CURLcode result, bool sent) {
 
 const char *fo_easy_reason(const fo_easy *easy, CURLcode result) {
   if (result == CURLE_OUT_OF_MEMORY)
-    return "libcurl ran out of memory, or reached its limit on a header or on decoded bytes";
+    return "libcurl ran out of memory, or reached its limit of 100 KiB for a header";
   return easy->error[0] && !strchr(easy->error, '@') ? easy->error : curl_easy_strerror(result);
 }

@@ -153,9 +153,7 @@ int64_t fo_head_body_size(const fo_head *head) {
   for (size_t cursor = 0; fo_head_next(head, &cursor, &field);) {
     if (fo_is_word(field.name, field.name_size, "content-length"))
       size = read_number(&field, INT64_MAX);
-    else if (fo_is_word(field.name, field.name_size, "transfer-encoding") ||
-             (fo_is_word(field.name, field.name_size, "content-encoding") &&
-              !fo_is_word(field.value, field.value_size, "identity")))
+    else if (fo_is_word(field.name, field.name_size, "transfer-encoding"))
       return -1;
   }
   return size;

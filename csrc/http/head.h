@@ -44,7 +44,7 @@ bool fo_head_next(const fo_head *head, size_t *cursor, fo_field *field);
 /* The first field of that name. */
 bool fo_head_find(const fo_head *head, const char *name, fo_field *field);
 
-/* The size that the body will have once decoded, or -1 if the head does not tell. */
+/* The size of the body as it is sent, or -1 if the head does not tell. */
 int64_t fo_head_body_size(const fo_head *head);
 
 /* The seconds that Retry-After asks for, given the Unix time, or -1 if it is absent or unusable. */

@@ -82,7 +82,6 @@ struct fo_connections {
   int transfers, socket_count, idle_limit;
   fo_timer sweep;
   fo_chore trim;
-  bool flowing; /* set by a paced transfer that took bytes and has room for more */
 };
 
 /* How long a connection may stay idle. */

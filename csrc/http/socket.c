@@ -4,26 +4,25 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-enum {
-  /* libcurl reads one small buffer for each call, so a fast body gets several calls an event. */
-  READS_PER_EVENT = 16,
-  PROBE_LIMIT = 256
-};
+enum { PROBE_LIMIT = 256 };
 
 typedef enum socket_state {
   SOCKET_LIVE,
   SOCKET_HUNG_UP,     /* it waits for libcurl to find it dead */
-  SOCKET_DISINHERITED /* the descriptor is closed already */
+  SOCKET_CLOSED /* the descriptor is closed already */
 } socket_state;
 
 struct fo_socket {
-  uv_poll_t watcher; /* its close callback frees the socket */
+  uv_poll_t watcher; /* made when first needed, which sets its `data` */
   fo_link in_shard, in_lane;
   fo_shard *shard;
   fo_lane *lane; /* NULL for a descriptor that is libcurl's own */
-  int descriptor;
+  const void *opener; /* until it is confirmed */
+ ino_t inode;
+ int descriptor;
   int wanted, armed; /* libuv events: what libcurl asks for, and what is registered */
   int idle_sweeps;
   fo_time idle_since; /* as first seen by a sweep */
@@ -36,6 +35,10 @@ static void on_event(uv_poll_t *watcher, int status, int events);
 static void arm(fo_socket *socket, int events) {
   if (socket->armed == events)
     return;
+  if (!socket->watcher.data &&
+      uv_poll_init(socket->shard->connections->loop, &socket->watcher, socket->descriptor) != 0)
+    return;
+  socket->watcher.data = socket;
   socket->armed = events;
   if (events)
     uv_poll_start(&socket->watcher, events, on_event);
@@ -44,7 +47,7 @@ static void arm(fo_socket *socket, int events) {
 }
 
 static bool is_idle(const fo_socket *socket) {
-  return socket->lane && socket->state == SOCKET_LIVE && !socket->wanted && !socket->shard->paused;
+  return socket->lane && !socket->opener && socket->state == SOCKET_LIVE && !socket->wanted && !socket->shard->paused;
 }
 
 /* Older libcurls take a connection with unread bytes for a live one, and would answer the next
@@ -87,12 +90,7 @@ static void on_event(uv_poll_t *watcher, int status, int events) {
   if (events & UV_WRITABLE)
     flags |= CURL_CSELECT_OUT;
 
-  fo_connections *connections = socket->shard->connections;
-  int reads = 0;
-  do {
-    connections->flowing = false;
-    fo_shard_drive(socket->shard, socket->descriptor, flags);
-  } while (connections->flowing && (socket->wanted & UV_READABLE) && ++reads < READS_PER_EVENT);
+  fo_shard_drive(socket->shard, socket->descriptor, flags);
   if (socket->wanted)
     arm(socket, socket->wanted);
 }
@@ -125,28 +123,43 @@ static void drop(fo_socket *socket) {
   connections->sockets[socket->descriptor] = NULL;
   socket->wanted = 0;
   fo_list_remove(&socket->in_shard);
-  uv_close((uv_handle_t *)&socket->watcher, free_socket);
-  if (!socket->lane)
+  fo_lane *lane = socket->lane;
+  int descriptor = lane && socket->state != SOCKET_CLOSED ? socket->descriptor : -1;
+  if (lane)
+    fo_list_remove(&socket->in_lane);
+  if (socket->watcher.data)
+    uv_close((uv_handle_t *)&socket->watcher, free_socket);
+  else
+    free(socket);
+  if (descriptor >= 0)
+    close(descriptor);
+  if (!lane)
     return;
-  if (socket->state != SOCKET_DISINHERITED)
-    close(socket->descriptor);
-  fo_list_remove(&socket->in_lane);
   connections->socket_count--;
-  socket->shard->socket_count--;
-  socket->lane->socket_count--;
-  fo_lane_review(socket->lane);
+  lane->shard->socket_count--;
+  lane->socket_count--;
+  fo_lane_review(lane);
+}
+
+static ino_t inode_of(int descriptor) {
+  struct stat status;
+  return fstat(descriptor, &status) == 0 ? status.st_ino : 0;
+}
+
+/* Drops a socket that libcurl has closed by itself, and returns whether it is still there. */
+static bool survives(fo_socket *socket) {
+  if (!socket->opener || inode_of(socket->descriptor) == socket->inode)
+    return true;
+  socket->state = SOCKET_CLOSED;
+  drop(socket);
+  return false;
 }
 
 static fo_socket *adopt(fo_shard *shard, int descriptor) {
   fo_connections *connections = shard->connections;
-  if (!make_slot(connections, (size_t)descriptor))
+  fo_socket *socket = make_slot(connections, (size_t)descriptor) ? calloc(1, sizeof *socket) : NULL;
+  if (!socket)
     return NULL;
-  fo_socket *socket = calloc(1, sizeof *socket);
-  if (!socket || uv_poll_init(connections->loop, &socket->watcher, descriptor) != 0) {
-    free(socket);
-    return NULL;
-  }
-  socket->watcher.data = socket;
   socket->shard = shard;
   socket->descriptor = descriptor;
   fo_list_append(&shard->sockets, &socket->in_shard);
@@ -154,22 +167,42 @@ static fo_socket *adopt(fo_shard *shard, int descriptor) {
   return socket;
 }
 
-int fo_socket_open(fo_lane *lane, const struct curl_sockaddr *address) {
+int fo_socket_open(fo_lane *lane, const struct curl_sockaddr *address, const void *opener) {
   int descriptor =
       socket(address->family, address->socktype | SOCK_CLOEXEC | SOCK_NONBLOCK, address->protocol);
   if (descriptor < 0)
     return -errno;
+  /* If libcurl has just closed this number, it takes the new socket for the one being watched. */
+  fo_socket *stale = find(lane->shard->connections, descriptor);
+  int wanted = stale ? stale->wanted : 0;
+  if (stale) {
+    stale->state = SOCKET_CLOSED;
+    drop(stale);
+  }
   fo_socket *opened = adopt(lane->shard, descriptor);
   if (!opened) {
     close(descriptor);
     return UV_ENOMEM;
   }
   opened->lane = lane;
+ opened->opener = opener;
+ opened->inode = inode_of(descriptor);
+ opened->wanted = wanted;
+ arm(opened, wanted);
   fo_list_append(&lane->sockets, &opened->in_lane);
   lane->socket_count++;
   lane->shard->socket_count++;
   lane->shard->connections->socket_count++;
   return descriptor;
+}
+
+void fo_sockets_confirm(fo_lane *lane, const void *opener) {
+  for (fo_link *link = lane->sockets.next; link != &lane->sockets;) {
+    fo_socket *socket = FO_CONTAINER(link, fo_socket, in_lane);
+    link = link->next;
+    if (socket->opener == opener && survives(socket))
+      socket->opener = NULL;
+  }
 }
 
 int fo_socket_close(void *data, curl_socket_t descriptor) {
@@ -184,7 +217,9 @@ int fo_socket_watch(CURL *easy, curl_socket_t descriptor, int what, void *data, 
   (void)assigned;
   fo_shard *shard = data;
   fo_socket *socket = find(shard->connections, descriptor);
-  if (what == CURL_POLL_REMOVE) {
+  if (socket && !survives(socket))
+ socket = NULL;
+ if (what == CURL_POLL_REMOVE) {
     if (socket && !socket->lane)
       drop(socket);
     else if (socket)
@@ -240,9 +275,8 @@ void fo_sockets_release(fo_shard *shard) {
 void fo_sockets_disinherit(fo_connections *connections) {
   for (size_t i = 0; i < connections->socket_slots; i++) {
     fo_socket *socket = connections->sockets[i];
-    if (socket && socket->lane) {
-      close(socket->descriptor);
-      socket->state = SOCKET_DISINHERITED;
+    if (socket && socket->lane && survives(socket)) { close(socket->descriptor);
+      socket->state = SOCKET_CLOSED;
     }
   }
 }

@@ -7,7 +7,11 @@
 #include "http/shard.h"
 
 /* Returns a descriptor, or a libuv error. */
-int fo_socket_open(fo_lane *lane, const struct curl_sockaddr *address);
+int fo_socket_open(fo_lane *lane, const struct curl_sockaddr *address, const void *opener);
+
+/* Call when the opener has connected or given up. Until then libcurl 7.88 may close its sockets
+ * without a word, so each is checked for being the same file before its descriptor is trusted. */
+void fo_sockets_confirm(fo_lane *lane, const void *opener);
 
 /* CURLOPT_CLOSESOCKETFUNCTION, whose data is the fo_connections. */
 int fo_socket_close(void *data, curl_socket_t descriptor);

@@ -36,10 +36,17 @@ static curl_socket_t open_socket(void *data, curlsocktype purpose, struct curl_s
   if (lane->scout == transfer)
     lane->resolved_until = uv_hrtime() + NAME_LIFETIME;
   dismiss_scout(transfer);
-  int descriptor = fo_socket_open(lane, address);
+  transfer->opened_socket = true;
+ int descriptor = fo_socket_open(lane, address, transfer);
   if (descriptor == UV_EMFILE || descriptor == UV_ENFILE || descriptor == UV_ENOMEM)
     transfer->socket_error = descriptor;
   return descriptor < 0 ? CURL_SOCKET_BAD : descriptor;
+}
+
+static void confirm_sockets(fo_transfer *transfer) {
+  if (transfer->opened_socket)
+    fo_sockets_confirm(transfer->lane, transfer);
+  transfer->opened_socket = false;
 }
 
 /* libcurl sends a request again when a reused connection dies without an answer. */
@@ -49,6 +56,7 @@ static int before_request(void *data, char *remote, char *local, int remote_port
   (void)remote_port;
   fo_transfer *transfer = ((fo_easy *)data)->transfer;
   transfer->attempts++;
+ confirm_sockets(transfer);
   if (transfer->sent && !transfer->request->idempotent) {
     transfer->repeat_refused = true;
     return CURL_PREREQFUNC_ABORT;
@@ -112,15 +120,12 @@ static size_t on_data(char *bytes, size_t unit, size_t size, void *data) {
   if (!transfer || transfer->flow == FO_FLOW_REFUSED)
     return CURL_WRITEFUNC_ERROR;
   /* What libcurl kept during a pause is taken whole, or it would copy the rest for each piece. */
-  if (transfer->request->paced && transfer->flow != FO_FLOW_RESUMING) {
-    fo_shard *shard = transfer->lane->shard;
-    shard->connections->flowing = !transfer->receiver->full(transfer);
-    if (!shard->connections->flowing) {
-      transfer->flow = FO_FLOW_PAUSED;
-      shard->paused += !transfer->was_paused;
-      transfer->was_paused = true;
-      return CURL_WRITEFUNC_PAUSE;
-    }
+  if (transfer->request->paced && transfer->flow != FO_FLOW_RESUMING &&
+      transfer->receiver->full(transfer)) {
+    transfer->flow = FO_FLOW_PAUSED;
+    transfer->lane->shard->paused += !transfer->was_paused;
+    transfer->was_paused = true;
+    return CURL_WRITEFUNC_PAUSE;
   }
   return obey(transfer, transfer->receiver->data(transfer, bytes, size), size);
 }
@@ -176,6 +181,7 @@ static void detach(fo_transfer *transfer) {
   fo_transport *transport = transport_of(lane);
   easy->transfer = NULL;
   curl_multi_remove_handle(lane->shard->multi, easy->handle);
+ confirm_sockets(transfer);
   fo_list_remove(&transfer->link);
   dismiss_scout(transfer);
   lane->shard->paused -= transfer->was_paused;

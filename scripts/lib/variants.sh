@@ -22,7 +22,8 @@ is_variant() {
 packages_for() {
   local variant
   {
-    printf '%s\n' build-essential cmake pkg-config libuv1-dev libcurl4-openssl-dev nettle-dev
+    printf '%s\n' build-essential cmake pkg-config libuv1-dev libcurl4-openssl-dev nettle-dev \
+      zlib1g-dev libbrotli-dev libzstd-dev
     for variant; do
       case $variant in
         luajit*) printf '%s\n' luajit libluajit-5.1-dev ;;&

@@ -10,21 +10,23 @@ for byte = 0, 255 do
   ESCAPES[string.char(byte)] = ("%%%02X"):format(byte)
 end
 
+--- The same on every Lua, and with all its digits: tostring writes 3.0, or 1e+15, or rounds.
+local function number_text(number)
+  if number % 1 == 0 and number > -2 ^ 63 and number < 2 ^ 63 then
+    return ("%d"):format(number)
+  end
+  local text = ("%.15g"):format(number)
+  return ((tonumber(text) == number and text or ("%.17g"):format(number)):gsub(",", "."))
+end
+
 local function escape(name, what, value)
   local kind = type(value)
-  if kind == "number" and value % 1 == 0 and math.abs(value) <= 2 ^ 53 then
-    -- tostring would write 3.0 on Lua 5.4, and 1e+15 on LuaJIT.
-    return ("%.0f"):format(value)
-  elseif kind ~= "string" and kind ~= "number" and kind ~= "boolean" then
-    engine.misuse(
-      ("%s: %s can hold strings, numbers, booleans and lists of them, got %s"):format(
-        name,
-        what,
-        kind
-      )
-    )
+  if kind ~= "string" and kind ~= "number" and kind ~= "boolean" then
+    local message = "%s: %s can hold strings, numbers, booleans and lists of them, got %s"
+    engine.misuse(message:format(name, what, kind))
   end
-  return (tostring(value):gsub("[^A-Za-z0-9._~-]", ESCAPES))
+  local text = kind == "number" and number_text(value) or tostring(value)
+  return (text:gsub("[^A-Za-z0-9._~-]", ESCAPES))
 end
 
 --- Names are sorted, so that the same table always gives the same text.
@@ -82,6 +84,43 @@ function encode.cjson()
   return cjson
 end
 
+local function find_inexact(value)
+  if type(value) ~= "table" then
+    return type(value) == "number" and tonumber(("%.14g"):format(value)) ~= value
+  end
+  for _, member in next, value do
+    if find_inexact(member) then
+      return true
+    end
+  end
+  return false
+end
+
+--- A copy in which each number that lua-cjson would round is a string, marked for unquoting.
+local function protect(value, mark)
+  if type(value) ~= "table" then
+    return find_inexact(value) and mark .. number_text(value) or value
+  end
+  local copy = {}
+  for key, member in next, value do
+    copy[key] = protect(member, mark)
+  end
+  return setmetatable(copy, debug.getmetatable(value))
+end
+
+--- lua-cjson writes 14 digits at most, which would change an ID or a time in microseconds.
+local function restore_digits(value, text)
+  if not find_inexact(value) then
+    return text
+  end
+  local mark = "number"
+  while text:find(mark, 1, true) do
+    mark = mark .. #mark
+  end
+  mark = mark .. ":"
+  return (encode.cjson().encode(protect(value, mark)):gsub('"' .. mark .. '([^"]*)"', "%1"))
+end
+
 --- The body that the options give, and its content type; or `nil, nil, err`.
 ---@param name string
 ---@param opts fanout.http.Options
@@ -101,7 +140,7 @@ function encode.body(name, opts)
   if not ok then
     return nil, nil, fanout.error("invalid", ("%s: bad json: %s"):format(name, text))
   end
-  return text, "application/json"
+  return restore_digits(json, text), "application/json"
 end
 
 return encode
