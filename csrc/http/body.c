@@ -48,9 +48,9 @@ fo_verdict fo_body_begin(fo_call *call, fo_fate fate) {
   if (call->rules.check_digest)
     sha256_init(&call->digest);
   if (fate == FO_FATE_KEEP && call->rules.mode == FO_CALL_BUFFER && call->expected > 0)
-    fo_bytes_reserve(&call->body, (size_t)(call->expected < LARGEST_RESERVATION
-                                               ? call->expected
-                                               : LARGEST_RESERVATION));
+    fo_bytes_reserve(
+        &call->body,
+        (size_t)(call->expected < LARGEST_RESERVATION ? call->expected : LARGEST_RESERVATION));
   return FO_TAKEN;
 }
 

@@ -170,7 +170,8 @@ static fo_verdict on_line(fo_transfer *transfer, const char *line, size_t size) 
   case FO_HEAD_MALFORMED:
     return fo_call_note(call, FO_FAILURE_NETWORK, "the response's status line is malformed");
   case FO_HEAD_TOO_LARGE:
-    return fo_call_note(call, FO_FAILURE_TOO_LARGE, "the headers pass the limit of " FO_HEAD_LIMIT_TEXT);
+    return fo_call_note(call, FO_FAILURE_TOO_LARGE,
+                        "the headers pass the limit of " FO_HEAD_LIMIT_TEXT);
   case FO_HEAD_NO_MEMORY:
     break;
   }
@@ -230,7 +231,7 @@ static void send_request(fo_call *call, fo_time now) {
   int code = fo_transfer_start(call->transport, &call->transfer, &call->request, &fo_call_receiver,
                                call->rules.connect_timeout);
   if (code)
- fail_io(call, code, "");
+    fail_io(call, code, "");
 }
 
 static void follow(fo_call *call) {

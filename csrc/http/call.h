@@ -73,7 +73,7 @@ struct fo_call {
   int64_t uploaded, hops;
   bool counted;   /* in fanout.stats */
   bool connected; /* in this hop */
-  bool packed; /* the decoder may hold more output */
+  bool packed;    /* the decoder may hold more output */
   bool cut;       /* the rest of an unwanted body was not read */
   bool spent;     /* an earlier hop sent a request that is not idempotent */
 

@@ -60,7 +60,8 @@ static bool set_up(fo_easy *easy) {
     curl_easy_setopt(handle, CURLOPT_BUFFERSIZE, (long)PACED_BUFFER);
   curl_easy_setopt(handle, CURLOPT_HTTP_CONTENT_DECODING, 0L);
   /* A server that compresses as it goes holds events back, and cannot tell a download's size. */
-  return !curl_easy_setopt(handle, CURLOPT_ACCEPT_ENCODING, easy->paced ? "identity" : fo_decoder_codings) &&
+  return !curl_easy_setopt(handle, CURLOPT_ACCEPT_ENCODING,
+                           easy->paced ? "identity" : fo_decoder_codings) &&
          !curl_easy_setopt(handle, CURLOPT_USERAGENT, "fanout") &&
          !curl_easy_setopt(handle, CURLOPT_PROTOCOLS_STR, "http,https");
 }

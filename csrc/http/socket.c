@@ -11,18 +11,18 @@ enum { PROBE_LIMIT = 256 };
 
 typedef enum socket_state {
   SOCKET_LIVE,
-  SOCKET_HUNG_UP,     /* it waits for libcurl to find it dead */
-  SOCKET_CLOSED /* the descriptor is closed already */
+  SOCKET_HUNG_UP, /* it waits for libcurl to find it dead */
+  SOCKET_CLOSED   /* the descriptor is closed already */
 } socket_state;
 
 struct fo_socket {
   uv_poll_t watcher; /* made when first needed, which sets its `data` */
   fo_link in_shard, in_lane;
   fo_shard *shard;
-  fo_lane *lane; /* NULL for a descriptor that is libcurl's own */
+  fo_lane *lane;      /* NULL for a descriptor that is libcurl's own */
   const void *opener; /* until it is confirmed */
- ino_t inode;
- int descriptor;
+  ino_t inode;
+  int descriptor;
   int wanted, armed; /* libuv events: what libcurl asks for, and what is registered */
   int idle_sweeps;
   fo_time idle_since; /* as first seen by a sweep */
@@ -47,7 +47,8 @@ static void arm(fo_socket *socket, int events) {
 }
 
 static bool is_idle(const fo_socket *socket) {
-  return socket->lane && !socket->opener && socket->state == SOCKET_LIVE && !socket->wanted && !socket->shard->paused;
+  return socket->lane && !socket->opener && socket->state == SOCKET_LIVE && !socket->wanted &&
+         !socket->shard->paused;
 }
 
 /* Older libcurls take a connection with unread bytes for a live one, and would answer the next
@@ -185,10 +186,10 @@ int fo_socket_open(fo_lane *lane, const struct curl_sockaddr *address, const voi
     return UV_ENOMEM;
   }
   opened->lane = lane;
- opened->opener = opener;
- opened->inode = inode_of(descriptor);
- opened->wanted = wanted;
- arm(opened, wanted);
+  opened->opener = opener;
+  opened->inode = inode_of(descriptor);
+  opened->wanted = wanted;
+  arm(opened, wanted);
   fo_list_append(&lane->sockets, &opened->in_lane);
   lane->socket_count++;
   lane->shard->socket_count++;
@@ -218,8 +219,8 @@ int fo_socket_watch(CURL *easy, curl_socket_t descriptor, int what, void *data, 
   fo_shard *shard = data;
   fo_socket *socket = find(shard->connections, descriptor);
   if (socket && !survives(socket))
- socket = NULL;
- if (what == CURL_POLL_REMOVE) {
+    socket = NULL;
+  if (what == CURL_POLL_REMOVE) {
     if (socket && !socket->lane)
       drop(socket);
     else if (socket)
@@ -275,7 +276,8 @@ void fo_sockets_release(fo_shard *shard) {
 void fo_sockets_disinherit(fo_connections *connections) {
   for (size_t i = 0; i < connections->socket_slots; i++) {
     fo_socket *socket = connections->sockets[i];
-    if (socket && socket->lane && survives(socket)) { close(socket->descriptor);
+    if (socket && socket->lane && survives(socket)) {
+      close(socket->descriptor);
       socket->state = SOCKET_CLOSED;
     }
   }

@@ -37,7 +37,7 @@ static curl_socket_t open_socket(void *data, curlsocktype purpose, struct curl_s
     lane->resolved_until = uv_hrtime() + NAME_LIFETIME;
   dismiss_scout(transfer);
   transfer->opened_socket = true;
- int descriptor = fo_socket_open(lane, address, transfer);
+  int descriptor = fo_socket_open(lane, address, transfer);
   if (descriptor == UV_EMFILE || descriptor == UV_ENFILE || descriptor == UV_ENOMEM)
     transfer->socket_error = descriptor;
   return descriptor < 0 ? CURL_SOCKET_BAD : descriptor;
@@ -56,7 +56,7 @@ static int before_request(void *data, char *remote, char *local, int remote_port
   (void)remote_port;
   fo_transfer *transfer = ((fo_easy *)data)->transfer;
   transfer->attempts++;
- confirm_sockets(transfer);
+  confirm_sockets(transfer);
   if (transfer->sent && !transfer->request->idempotent) {
     transfer->repeat_refused = true;
     return CURL_PREREQFUNC_ABORT;
@@ -181,7 +181,7 @@ static void detach(fo_transfer *transfer) {
   fo_transport *transport = transport_of(lane);
   easy->transfer = NULL;
   curl_multi_remove_handle(lane->shard->multi, easy->handle);
- confirm_sockets(transfer);
+  confirm_sockets(transfer);
   fo_list_remove(&transfer->link);
   dismiss_scout(transfer);
   lane->shard->paused -= transfer->was_paused;

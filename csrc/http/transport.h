@@ -58,7 +58,7 @@ struct fo_transfer {
   bool sent; /* the server may have acted on the request */
   bool repeat_refused;
   bool flush_due;
- bool opened_socket;
+  bool opened_socket;
   bool was_paused; /* it counts in its shard's `paused` from then on */
 };
 
