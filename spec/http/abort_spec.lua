@@ -99,6 +99,27 @@ describe("an aborted HTTP call", function()
     end)
   end
 
+  it("at full speed on HTTP/2 spares its siblings the frames that were on their way", function()
+    local opts = { tls = site.front.tls }
+    fanout.run(function()
+      local sibling = fanout.spawn(http.get, site:url({ stall = "head" }, "h2"), opts)
+      site:meet({ stalled = 1 })
+      for _ = 1, 4 do
+        local tag = site.upstream:tag()
+        local task = fanout.spawn(http.get, site:url({ tag = tag, size = 60 * MIB }, "h2"), opts)
+        assert(http.get(site.upstream:await_url(tag, { requests = 1 })))
+        -- The server fills the window while this process reads nothing.
+        process.sleep(0.05)
+        task:abort()
+        kit.fails("aborted", task:wait())
+        assert(http.get(site.front:url("h2"), opts))
+      end
+      site:release()
+      assert.equal("ok", assert(sibling:wait()).body)
+      assert.equal(1, site:seen().requests)
+    end)
+  end)
+
   it("is seen within 100 ms in the TLS handshake", function()
     promptly(function()
       return abort_in(

@@ -162,12 +162,22 @@ end
 -- The system's own Lua, which has luv, whatever interpreter and paths the specs run with.
 process.SYSTEM_LUA = "/usr/bin/lua5.4"
 
+-- The port is left in TIME_WAIT. For a minute the system then hands it to nobody else, while a
+-- server that asks for it by number, with SO_REUSEADDR as servers do, gets it.
 function process.free_port()
   local script = [[
-    local socket = require("luv").new_tcp()
-    assert(socket:bind("127.0.0.1", 0))
-    print(socket:getsockname().port)
-    os.exit(0)
+    local uv = require("luv")
+    local listener, accepted = uv.new_tcp(), uv.new_tcp()
+    assert(listener:bind("127.0.0.1", 0))
+    local port = listener:getsockname().port
+    assert(listener:listen(1, function()
+      assert(listener:accept(accepted))
+      accepted:close()
+      print(port)
+      os.exit(0)
+    end))
+    uv.new_tcp():connect("127.0.0.1", port, function() end)
+    uv.run()
   ]]
   return assert(tonumber(process.check({ process.SYSTEM_LUA, "-E", "-e", script })))
 end

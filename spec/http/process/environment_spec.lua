@@ -119,14 +119,11 @@ describe("an HTTP client's process #standalone", function()
       do return end -- before the check that nothing is left
     ]]
     local script = { size = 2 ^ 40 }
-    isolated.run(
-      source,
-      {
-        plain = site:url(script),
-        secure = site:url(script, "h2"),
-        ca_file = site.front.tls.ca_file,
-      }
-    )
+    isolated.run(source, {
+      plain = site:url(script),
+      secure = site:url(script, "h2"),
+      ca_file = site.front.tls.ca_file,
+    })
     site:await({ aborted = 2, open = 0 })
   end)
 end)
