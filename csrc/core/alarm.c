@@ -44,17 +44,11 @@ static void close_process_watch(fo_service *service) {
 
 static const fo_service_kind process_watch_kind = {.close = close_process_watch};
 
-static void uncount(fo_resource *tally) {
-  FO_CONTAINER(tally, fo_alarm, tally)->signal->engine->timeout_signals--;
-}
-
 void fo_alarm_stop(fo_alarm *alarm) {
+  fo_engine *engine = alarm->signal->engine;
+  engine->timeout_signals -= alarm->signal->soonest && fo_list_linked(&alarm->link);
   fo_list_remove(&alarm->link);
-  fo_timer_stop(alarm->signal->engine, &alarm->timer);
-  if (fo_list_linked(&alarm->tally.link)) {
-    fo_list_remove(&alarm->tally.link);
-    uncount(&alarm->tally);
-  }
+  fo_timer_stop(engine, &alarm->timer);
   if (alarm->process)
     close_process_watch(&alarm->process->service);
 }
@@ -108,7 +102,6 @@ static fo_alarm *push_alarm(lua_State *L, fo_engine *engine) {
   fo_alarm *alarm = (fo_alarm *)(void *)signal->edges;
   alarm->signal = signal;
   signal->alarm = alarm;
-  fo_resource_init(&alarm->tally, uncount);
   fo_list_prepend(&engine->alarms, &alarm->link);
   return alarm;
 }
@@ -125,11 +118,7 @@ static int timeout_signal(lua_State *L) {
   alarm->duration = duration;
   alarm->signal->soonest = alarm;
   fo_timer_start_background(engine, &alarm->timer, deadline, go_off);
-  fo_task *task = fo_task_current(L, engine);
-  if (task) {
-    fo_list_append(&task->root->tallies, &alarm->tally.link);
-    engine->timeout_signals++;
-  }
+  engine->timeout_signals++;
   fo_loop_nudge(engine);
   return 1;
 }

@@ -213,26 +213,12 @@ void fo_group_use_pool(fo_group *group, fo_pool *pool) {
   fo_claim_init(&group->options.claim, pool, offer);
 }
 
-/* After `stop`, an iterator that is still waiting when all else has ended has nothing to give. */
-static void end_pull(fo_engine *engine, fo_timer *timer) {
-  fo_group *group = FO_CONTAINER(timer, fo_group, options.pace);
-  fo_task *puller = group->options.puller;
-  if (puller && fo_list_linked(&puller->ready))
-    fo_timer_start(engine, timer, fo_now(engine), end_pull);
-  else if (puller)
-    fo_task_cancel(puller, &group->cause);
-}
-
 static void conclude(fo_group *group) {
-  fo_group_options *options = &group->options;
-  if (group->verdict == FO_OPEN && group->stage != FO_STARTING && !options->item) {
-    bool left = group->stage == FO_STOPPING || group->skipped;
-    if (!group->tasks)
-      fo_group_halt(group, left ? FO_STOPPED : FO_COMPLETE);
-    else if (group->tasks == 1 && options->puller)
-      fo_timer_start(group->engine, &options->pace, fo_now(group->engine), end_pull);
-  }
-  if (group->verdict != FO_OPEN && !group->tasks)
+  if (group->tasks)
+    return;
+  if (group->verdict == FO_OPEN && group->stage != FO_STARTING && !group->options.item)
+    fo_group_halt(group, group->stage == FO_STOPPING || group->skipped ? FO_STOPPED : FO_COMPLETE);
+  if (group->verdict != FO_OPEN)
     fo_wait_complete(group->owner);
 }
 

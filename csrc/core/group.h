@@ -44,7 +44,7 @@ typedef enum fo_stage {
 typedef struct fo_group_options {
   fo_watch stop;
   fo_claim claim;
-  fo_timer pace; /* the next staggered start, or the end of a pull after `stop` */
+  fo_timer pace; /* the next staggered start */
   fo_time stagger;
   fo_heap undelivered; /* `each`: ended entries, keyed by their turn */
   int64_t delivered, finished;

@@ -82,15 +82,22 @@ static bool read_list(lua_State *L, int index, size_t length, int copy) {
   return count == length;
 }
 
+/* The entries and their keys are at the top. */
 static int64_t check_work(lua_State *L, int64_t count, const char *call) {
   int64_t watched = 0;
   for (int i = 1; i <= count; i++, lua_pop(L, 1)) {
     lua_rawgeti(L, -2, i);
     if (fo_is_callable(L, -1))
       continue;
-    if (!fo_future_test(L, -1))
-      fo_expected(L, -1, call, "each entry",
+    if (!fo_future_test(L, -1)) {
+      if (lua_isnil(L, -2))
+        lua_pushinteger(L, i);
+      else
+        lua_rawgeti(L, -2, i);
+      const char *what = lua_pushfstring(L, "entry %s", lua_tostring(L, -1));
+      fo_expected(L, -3, call, what,
                   "a function, a task or a future (a plain value means that the work already ran)");
+    }
     watched++;
   }
   return watched;

@@ -14,8 +14,7 @@ typedef struct listener {
   fo_link link;        /* in its signal, then in the engine's notices */
   fo_link member;      /* in its signal, until it is removed */
   fo_signal *signal;   /* NULL once removed */
-  fo_root *root;       /* while it is counted */
-  fo_resource tally;   /* in that root */
+  fo_resource root; /* in the root that added it, while that is open */
   fo_resource request; /* in the nginx request that added it */
   uint64_t round;      /* of the abort that made it due */
 } listener;
@@ -106,9 +105,9 @@ static void remove_listener(listener *self) {
   fo_engine *engine = signal->engine;
   fo_list_remove(&self->link);
   fo_list_remove(&self->member);
-  fo_list_remove(&self->tally.link);
+  fo_list_remove(&self->root.link);
   fo_list_remove(&self->request.link);
-  engine->listeners -= self->root != NULL;
+  engine->listeners--;
   bool last = fo_list_empty(&signal->members);
   if (!engine->closed)
     forget(engine->scratch, self, last);
@@ -122,14 +121,8 @@ void fo_listeners_remove(fo_signal *signal) {
     remove_listener(FO_CONTAINER(signal->members.next, listener, member));
 }
 
-static void root_closed(fo_resource *tally) {
-  listener *self = FO_CONTAINER(tally, listener, tally);
-  if (self->root->dead) {
-    remove_listener(self);
-  } else {
-    self->signal->engine->listeners--;
-    self->root = NULL;
-  }
+static void root_died(fo_resource *root) {
+  remove_listener(FO_CONTAINER(root, listener, root));
 }
 
 static void request_ended(fo_resource *request) {
@@ -244,16 +237,14 @@ int fo_listener_add(lua_State *L) {
   self->signal = signal;
   fo_list_append(&signal->listeners, &self->link);
   fo_list_append(&signal->members, &self->member);
-  fo_resource_init(&self->tally, root_closed);
+  fo_resource_init(&self->root, root_died);
   fo_resource_init(&self->request, request_ended);
   if (request)
     fo_list_append(request, &self->request.link);
   fo_task *task = fo_task_current(L, engine);
-  if (task) {
-    self->root = task->root;
-    fo_list_append(&task->root->tallies, &self->tally.link);
-    engine->listeners++;
-  }
+  if (task)
+    fo_list_append(&task->root->listeners, &self->root.link);
+  engine->listeners++;
   return 1;
 }
 

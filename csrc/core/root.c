@@ -21,7 +21,7 @@ static void reset(fo_root *root, fo_engine *engine) {
   root->engine = engine;
   fo_list_init(&root->link);
   fo_list_init(&root->ready);
-  fo_list_init(&root->tallies);
+  fo_list_init(&root->listeners);
   root->host_state = NULL;
   root->closes_resources = root->virtual_time = root->dead = false;
 }
@@ -59,14 +59,22 @@ int fo_root_collect(lua_State *L, fo_root *root) {
   return count;
 }
 
+static void bequeath(fo_link *resources, fo_link *heir) {
+  if (heir)
+    fo_list_splice(heir, resources);
+  while (fo_list_shift(resources))
+    continue;
+}
+
 void fo_root_close(fo_root *root, fo_link *heir) {
   fo_engine *engine = root->engine;
-  if (heir && !root->closes_resources)
-    fo_list_splice(heir, &root->task.resources);
-  while (!root->closes_resources && fo_list_shift(&root->task.resources))
-    continue;
+  if (root->closes_resources)
+    fo_resources_close(&root->task.resources);
+  bequeath(&root->task.resources, heir);
   fo_task_clear(&root->task);
-  fo_resources_close(&root->tallies);
+  if (root->dead)
+    fo_resources_close(&root->listeners);
+  bequeath(&root->listeners, NULL);
   if (root->virtual_time)
     fo_clock_leave_virtual(engine);
   if (root->host_state)
