@@ -9,6 +9,7 @@
 #include "core/signal_state.h"
 #include "core/span.h"
 #include "core/spawn.h"
+#include "host/nginx.h"
 #include "host/standalone.h"
 #include "http/http.h"
 
@@ -39,11 +40,13 @@ int luaopen_fanout_core(lua_State *L) {
   static const fo_function functions[] = {{"open", open_engine, false}, {0}};
   if (!fo_lua_supported())
     return luaL_error(L, "fanout needs Lua 5.4 or LuaJIT 2.1; Lua 5.1 cannot yield across pcall");
-  fo_engine *engine = fo_engine_push(L, &fo_standalone_host);
+  fo_engine *engine = fo_engine_push(L, fo_nginx_detect(L) ? &fo_nginx_host : &fo_standalone_host);
   lua_newtable(L);
   fo_bind(L, engine, functions);
   fo_push_engine_upvalue(L, engine);
   lua_setfield(L, -2, "RESULTS");
   fo_standalone_open(L, engine);
+  if (engine->host == &fo_nginx_host)
+    fo_nginx_open(L, engine);
   return 1;
 }

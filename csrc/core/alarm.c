@@ -46,7 +46,8 @@ static const fo_service_kind process_watch_kind = {.close = close_process_watch}
 
 void fo_alarm_stop(fo_alarm *alarm) {
   fo_engine *engine = alarm->signal->engine;
-  engine->timeout_signals -= alarm->signal->soonest && fo_list_linked(&alarm->link);
+  if (alarm->signal->soonest && fo_list_linked(&alarm->link) && alarm->era == engine->era)
+    engine->timeout_signals--;
   fo_list_remove(&alarm->link);
   fo_timer_stop(engine, &alarm->timer);
   if (alarm->process)
@@ -118,6 +119,7 @@ static int timeout_signal(lua_State *L) {
   alarm->duration = duration;
   alarm->signal->soonest = alarm;
   fo_timer_start_background(engine, &alarm->timer, deadline, go_off);
+  alarm->era = engine->era;
   engine->timeout_signals++;
   fo_loop_nudge(engine);
   return 1;

@@ -9,7 +9,7 @@
 #include "core/task.h"
 
 /* Every waiting function is entered through here. LuaJIT cannot go on in C after a yield, so there
- * the host wraps it in Lua, and the first result tells the wrapper what happened: the engine
+ * the host wraps it in Lua, and the first result tells the wrapper what to do: the engine
  * itself means that the call's own results follow. */
 static int call_waiting(lua_State *L) {
   fo_engine *engine = fo_engine_of(L);
@@ -20,8 +20,8 @@ static int call_waiting(lua_State *L) {
   if (results >= 0) {
     lua_pushvalue(L, lua_upvalueindex(1));
     lua_insert(L, -++results);
-  } else if (results == FO_PARK_WOKEN || results == FO_PARK_DRIVE) {
-    lua_pushboolean(L, results == FO_PARK_WOKEN);
+  } else {
+    lua_pushinteger(L, results);
     results = 1;
   }
 #endif

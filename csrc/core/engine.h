@@ -70,7 +70,11 @@ struct fo_engine {
   fo_link alarms;        /* timeout and process signals that have not fired */
   fo_link suspect_pools; /* pools that a holder is queued on */
 
-  size_t tasks, transfers, listeners, timeout_signals; /* for fanout.stats */
+  /* For fanout.stats. A listener or a timeout signal may outlive its run, so each is counted only
+   * in the era that made it, and an era ends when the last open root closes. */
+  size_t tasks, transfers, listeners, timeout_signals;
+  unsigned era;
+
   size_t io_waits, process_signals;
   size_t deserters; /* tasks to abandon at their next wait */
   bool firing_watches;

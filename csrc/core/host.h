@@ -9,9 +9,14 @@
 
 #include "core/engine.h"
 
-/* What `park` may return on LuaJIT besides a yield or a count of results. The Lua wrapper of the
- * waiting function then receives `true`, as after a yield, or `false`. */
-enum { FO_PARK_WOKEN = -3, FO_PARK_DRIVE = -4 };
+/* On LuaJIT, `park` returns a count of results or one of these, which the Lua wrapper of the
+ * waiting function carries out. C never yields there: lua_yield misbehaves while a finalizer or a
+ * hook is on any stack. */
+enum {
+  FO_PARK_YIELD = -3,   /* yield, then collect */
+  FO_PARK_COLLECT = -4, /* the wait has ended already */
+  FO_PARK_DRIVE = -5    /* serve the root, then collect */
+};
 
 #define FO_CANNOT_YIELD                                                                            \
   "cannot wait here, because Lua cannot yield inside table.sort, gsub, require, an error "         \

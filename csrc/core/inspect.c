@@ -13,7 +13,6 @@ static void set_count(lua_State *L, const char *name, size_t count) {
 
 static int stats(lua_State *L) {
   fo_engine *engine = fo_engine_of(L);
-  /* Listeners and timeout signals belong to their signals, which may well outlive a run. */
   bool running = !fo_list_empty(&engine->roots);
   lua_createtable(L, 0, 4);
   set_count(L, "tasks", engine->tasks);

@@ -14,9 +14,10 @@ typedef struct listener {
   fo_link link;        /* in its signal, then in the engine's notices */
   fo_link member;      /* in its signal, until it is removed */
   fo_signal *signal;   /* NULL once removed */
-  fo_resource root; /* in the root that added it, while that is open */
+  fo_resource root;    /* in the root that added it, while that is open */
   fo_resource request; /* in the nginx request that added it */
   uint64_t round;      /* of the abort that made it due */
+  unsigned era;
 } listener;
 
 /* Pushes the signal's userdata, or nil if that is being collected. */
@@ -107,7 +108,7 @@ static void remove_listener(listener *self) {
   fo_list_remove(&self->member);
   fo_list_remove(&self->root.link);
   fo_list_remove(&self->request.link);
-  engine->listeners--;
+  engine->listeners -= self->era == engine->era;
   bool last = fo_list_empty(&signal->members);
   if (!engine->closed)
     forget(engine->scratch, self, last);
@@ -244,6 +245,7 @@ int fo_listener_add(lua_State *L) {
   fo_task *task = fo_task_current(L, engine);
   if (task)
     fo_list_append(&task->root->listeners, &self->root.link);
+  self->era = engine->era;
   engine->listeners++;
   return 1;
 }

@@ -80,6 +80,10 @@ void fo_root_close(fo_root *root, fo_link *heir) {
   if (root->host_state)
     engine->host->close_root(root);
   fo_list_remove(&root->link);
+  if (fo_list_empty(&engine->roots)) {
+    engine->era++;
+    engine->listeners = engine->timeout_signals = 0;
+  }
   if (engine->spare_root || engine->closed) {
     free(root);
   } else {

@@ -26,6 +26,7 @@ typedef struct fo_alarm {
   fo_signal *signal;
   fo_timer timer;
   fo_time duration;
+  unsigned era;
   fo_ref pin;                       /* the signal, while it has listeners to call */
   struct fo_process_watch *process; /* while handlers are installed */
   const char *process_signal;       /* the name of the one that came */

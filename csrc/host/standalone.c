@@ -255,7 +255,8 @@ static int serve_root(lua_State *L, fo_root *root) {
   return status != LUA_OK || self.results == FO_RAISE ? FO_RAISE : self.results;
 }
 
-static int collect(lua_State *L, fo_engine *engine) {
+int fo_standalone_collect(lua_State *L) {
+  fo_engine *engine = fo_engine_of(L);
   fo_task *task = fo_task_current(L, engine);
   if (!task || task->thread != L)
     return luaL_error(L, "fanout: a task's coroutine was resumed from outside");
@@ -265,7 +266,8 @@ static int collect(lua_State *L, fo_engine *engine) {
 #if FO_LUAJIT
 
 static int suspend(lua_State *L) {
-  return lua_yield(L, 0);
+  (void)L;
+  return FO_PARK_YIELD;
 }
 
 #else
@@ -273,7 +275,7 @@ static int suspend(lua_State *L) {
 static int continue_task(lua_State *L, int status, lua_KContext context) {
   (void)status;
   (void)context;
-  return collect(L, fo_engine_of(L));
+  return fo_standalone_collect(L);
 }
 
 static int suspend(lua_State *L) {
@@ -323,10 +325,6 @@ const fo_host fo_standalone_host = {.current = current,
                                     .close = close_host,
                                     .process_signals = true};
 
-static int collect_from_lua(lua_State *L) {
-  return collect(L, fo_engine_of(L));
-}
-
 /* Returns nothing when no root is open. */
 static int detach(lua_State *L) {
   fo_engine *engine = fo_engine_of(L);
@@ -341,7 +339,7 @@ static int detach(lua_State *L) {
 
 void fo_standalone_open(lua_State *L, fo_engine *engine) {
   static const fo_function functions[] = {
-      {"collect", collect_from_lua, false}, {"detach_here", detach, false}, {0}};
+      {"collect", fo_standalone_collect, false}, {"detach_here", detach, false}, {0}};
   fo_bind(L, engine, functions);
   if (!engine->threads)
     engine->threads = calloc(1, sizeof *engine->threads);

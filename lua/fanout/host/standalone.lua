@@ -2,16 +2,18 @@
 local core = require("fanout.core")
 
 local RESULTS, collect = core.RESULTS, core.collect
+local yield = coroutine.yield
 
 ---@class fanout.Host
 local host = {}
 
----@param state any what the C function returned first, or was resumed with
+---@param state any what the C function returned first
 ---@return any ...
 local function finish(state, ...)
   if state == RESULTS then
     return ...
   end
+  yield()
   return collect()
 end
 
