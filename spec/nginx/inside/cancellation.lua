@@ -1,0 +1,285 @@
+local fanout = require("fanout")
+local http = require("fanout.http")
+local kit = require("spec.support.kit")
+local semaphore = require("ngx.semaphore")
+local site = require("spec.support.resty.site")
+
+local tag, events
+
+before_each(function()
+  tag, events = site.tag(), {}
+end)
+
+local function note(event)
+  table.insert(events, event)
+end
+
+local function note_deferred()
+  fanout.defer(function(ok, err)
+    note(("deferred %s %s"):format(ok, err and err.kind))
+  end)
+end
+
+-- Races `loser` against an entry that wins once the upstream has the tag's request.
+local function lose(loser)
+  local winner = fanout.race({
+    loser,
+    function()
+      site.seen(tag, { requests = 1 })
+      return "won"
+    end,
+  })
+  assert.equal("won", winner)
+end
+
+-- Cancels `fn` once it has reached the upstream, and only later lets the upstream answer.
+local function cancel_then_answer(fn)
+  fanout.run(function()
+    local task = fanout.spawn(fn)
+    site.seen(tag, { requests = 1 })
+    task:abort()
+    ngx.sleep(0.02)
+    note("answered")
+    site.release(tag)
+    kit.fails("aborted", task:wait())
+  end)
+end
+
+describe("a task cancelled in a wait of fanout's", function()
+  it("unwinds, so code after pcall runs", function()
+    lose(function()
+      note_deferred()
+      note(select(2, pcall(http.get, site.url({ tag = tag, stall = "head" }))).kind)
+    end)
+    assert.same({ "cancelled", "deferred false cancelled" }, events)
+    site.seen(tag, { aborted = 1, open = 0 })
+  end)
+
+  it("is killed if it swallows that and blocks in a cosocket", function()
+    local later = site.tag()
+    lose(function()
+      note_deferred()
+      local socket = site.connect({ tag = later, stall = "head" })
+      site.seen(later, { requests = 1 })
+      pcall(http.get, site.url({ tag = tag, stall = "head" }))
+      note("swallowed")
+      socket:receive()
+      note("went on")
+    end)
+    assert.same({ "swallowed", "deferred false cancelled" }, events)
+    site.seen(later, { aborted = 1, open = 0 })
+  end)
+end)
+
+describe("a task cancelled in nginx's own API", function()
+  it("has its cosocket closed and its deferred functions run, but nothing after pcall", function()
+    lose(function()
+      note_deferred()
+      pcall(site.stall, tag)
+      note("went on")
+    end)
+    assert.same({ "deferred false cancelled" }, events)
+    site.seen(tag, { aborted = 1, open = 0 })
+  end)
+
+  for name, block in pairs({
+    ["ngx.sleep"] = function()
+      ngx.sleep(3600)
+    end,
+    ["ngx.semaphore"] = function()
+      semaphore.new():wait(3600)
+    end,
+    ["lua-resty-redis"] = function()
+      site.redis():blpop("never", 0)
+    end,
+  }) do
+    it("is killed in " .. name, function()
+      kit.fails(
+        "timeout",
+        fanout.timeout(0.02, function()
+          note_deferred()
+          pcall(block)
+          note("went on")
+        end)
+      )
+      assert.same({ "deferred false cancelled" }, events)
+    end)
+  end
+
+  it("leaves Redis with no blocked client", function()
+    local observer = site.redis()
+    local function await_blocked(count)
+      return site.await(count .. " blocked clients", function()
+        return assert(observer:info("clients")):find("blocked_clients:" .. count .. "\r")
+      end)
+    end
+    assert(fanout.race({
+      function()
+        return fanout.all(kit.range(5), function()
+          return site.redis():blpop("never", 0)
+        end)
+      end,
+      function()
+        return await_blocked(5)
+      end,
+    }))
+    await_blocked(0)
+  end)
+
+  it("runs deferred functions last first, and lets them wait in either API", function()
+    lose(function()
+      fanout.defer(function()
+        note(site.redis():ping())
+      end)
+      fanout.defer(function()
+        note(assert(http.get(site.url({ body = "first" }))).body)
+      end)
+      site.stall(tag)
+    end)
+    assert.same({ "first", "PONG" }, events)
+  end)
+
+  it("has its children cancelled before its deferred functions run", function()
+    lose(function()
+      note_deferred()
+      fanout.spawn(function()
+        pcall(fanout.sleep, 3600)
+        note("child")
+      end)
+      site.stall(tag)
+    end)
+    assert.same({ "child", "deferred false cancelled" }, events)
+  end)
+
+  it("gives back its pool slot", function()
+    local pool = fanout.pool(1)
+    lose(function()
+      pool:run(site.stall, tag)
+    end)
+    assert.equal(0, pool:stats().active)
+    assert.equal("next", pool:run(kit.after(0, "next")))
+  end)
+
+  it("has its open stream closed", function()
+    local streamed = site.tag()
+    lose(function()
+      local url = site.url({ tag = streamed, size = 64, stall = "body" })
+      local response = assert(http.get(url, { stream = true }))
+      site.stall(tag)
+      response:close()
+    end)
+    site.seen(streamed, { aborted = 1, open = 0 })
+  end)
+
+  it("is killed in an iterator that feeds a combinator", function()
+    lose(function()
+      fanout.each(function()
+        return site.stall(tag)
+      end, note)
+    end)
+    assert.same({}, events)
+    site.seen(tag, { aborted = 1, open = 0 })
+  end)
+
+  it("is killed along with 200 others", function()
+    assert(fanout.race({
+      function()
+        fanout.each(kit.range(200), function()
+          site.stall(tag)
+        end, { limit = 200 })
+      end,
+      function()
+        return site.seen(tag, { requests = 200 })
+      end,
+    }))
+    site.seen(tag, { aborted = 200, open = 0 })
+  end)
+
+  it("lets its request end though it has a finished light thread that nobody waited for", function()
+    local body = site.call(function()
+      lose(function()
+        ngx.thread.spawn(note, "thread")
+        site.stall(tag)
+      end)
+      ngx.print("ended")
+    end)
+    assert.same({ "ended", { "thread" } }, { body, events })
+  end)
+
+  it("is cut off and reported when a deferred function blocks there for 5 s", function()
+    assert(fanout.run(function()
+      fanout.defer(function()
+        note("earlier")
+      end)
+      fanout.defer(function()
+        site.stall(tag)
+      end)
+      return true
+    end))
+    assert.same({ "earlier" }, events)
+    assert.equal(1, #kit.reported())
+    site.seen(tag, { aborted = 1, open = 0 })
+  end)
+end)
+
+describe("cancellation waits", function()
+  it("for a shielded cosocket read", function()
+    cancel_then_answer(function()
+      note(fanout.shield(site.stall, tag))
+      ngx.sleep(3600)
+    end)
+    assert.same({ "answered", "ok" }, events)
+  end)
+
+  it("for a subrequest", function()
+    local path = site.path(function()
+      note(site.stall(tag))
+    end)
+    cancel_then_answer(function()
+      note_deferred()
+      ngx.location.capture(path)
+      ngx.sleep(3600)
+    end)
+    assert.same({ "answered", "ok", "deferred false cancelled" }, events)
+  end)
+
+  it("for a nested coroutine whose data arrives late, and then closes the socket", function()
+    cancel_then_answer(function()
+      note_deferred()
+      local socket = site.connect({ tag = tag, stall = "head", raw = "late\n", keep = true })
+      note(coroutine.wrap(function()
+        coroutine.yield(socket:receive())
+      end)())
+      socket:receive()
+    end)
+    assert.same({ "answered", "late", "deferred false cancelled" }, events)
+    site.seen(tag, { open = 0 })
+  end)
+end)
+
+describe("a task's own coroutine", function()
+  it("may read a cosocket", function()
+    assert.equal(
+      "nested",
+      fanout.run(function()
+        return coroutine.wrap(site.answer)(site.connect({ body = "nested" }))
+      end)
+    )
+  end)
+
+  it("fails the task when it raises inside coroutine.wrap", function()
+    site.may_log("from the wrap")
+    local err = kit.raises(fanout.all, {
+      kit.after(3600),
+      function()
+        note_deferred()
+        coroutine.wrap(function()
+          ngx.sleep(0.001)
+          error("from the wrap")
+        end)()
+      end,
+    })
+    kit.contains(err, "from the wrap")
+    assert.equal(1, #events)
+  end)
+end)

@@ -1,0 +1,62 @@
+-- Puts one nginx worker through rounds of requests to a handler, with a scripted upstream and a
+-- Redis behind it. After each round the worker must come to rest, with every stalled connection
+-- closed as those two see it, and with nothing unexpected in its error log.
+local cjson = require("cjson")
+local client = require("spec.support.stress.client")
+local host = require("spec.support.resty.host")
+local process = require("spec.support.process")
+local redis = require("spec.support.redis")
+local rounds = require("spec.support.stress.rounds")
+local server = require("spec.support.server")
+
+local worker = {}
+
+local SERVER = [[
+  set $upstream_port ${UPSTREAM};
+  set $redis_port ${REDIS};
+  lua_check_client_abort on;
+  location = /work { content_by_lua_block { require("${HANDLER}").serve() } }
+  location = /small { content_by_lua_block { require("fanout").sleep(0.001) ngx.print("small") } }
+  location = /gauge {
+    content_by_lua_block {
+      local pool = require("${HANDLER}").pool
+      ngx.print(require("cjson").encode(require("spec.support.stress.gauge").read(pool)))
+    }
+  }
+]]
+
+--- The job has `handler` (a module with `serve` and `pool`), `width` and `check` as for `client.drive`,
+--- `round()` to give a round's `next_request`, `total()` for the requests so far,
+--- `expected_log`, and `report` for lines of progress.
+function worker.run(job)
+  local forever = { lifetime = 24 * 3600 }
+  local upstream, store = server.start(forever), redis.start(nil, forever)
+  local web = host.start({
+    server = SERVER,
+    vars = { UPSTREAM = upstream.port, REDIS = store.port, HANDLER = job.handler },
+    lifetime = forever.lifetime,
+  })
+  local ok, result = pcall(rounds.run, function()
+    local before = job.total()
+    client.drive(web.port, job.width, job.round(), job.check)
+    local reading = process.wait_for("the worker to come to rest", function()
+      local gauge = cjson.decode((host.get(web, "/gauge")))
+      return gauge.live == 0 and gauge
+    end)
+    upstream:await("stalled", { open = 0 })
+    process.wait_for("Redis to have no blocked client", function()
+      return store:command("INFO", "clients"):find("blocked_clients:0")
+    end)
+    host.check_log(web, job.expected_log)
+    return job.total() - before, reading
+  end, job.report)
+  local clean, complaint = pcall(host.finish, web, job.expected_log)
+  upstream:stop()
+  store:stop()
+  if not (ok and clean) then
+    error((ok and "" or result .. "\n") .. (complaint or ""), 0)
+  end
+  return result
+end
+
+return worker
