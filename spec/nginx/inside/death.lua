@@ -198,7 +198,8 @@ describe("a dead request", function()
   it("has both upstreams of its fan-out see their sockets close", function()
     local other = site.tag()
     local client = site.open(function()
-      local urls = { site.url({ tag = tag, stall = "head" }), site.url({ tag = other, stall = "body" }) }
+      local urls =
+        { site.url({ tag = tag, stall = "head" }), site.url({ tag = other, stall = "body" }) }
       fanout.all(urls, http.get)
     end)
     site.seen(tag, { stalled = 1 })

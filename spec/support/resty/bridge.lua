@@ -35,7 +35,8 @@ function bridge.describe(pattern)
   local upstream, store, web = server.start(), redis.start(), nil
 
   local function ask(command, file, index)
-    web = web or host.start({ server = SERVER, vars = { UPSTREAM = upstream.port, REDIS = store.port } })
+    web = web
+      or host.start({ server = SERVER, vars = { UPSTREAM = upstream.port, REDIS = store.port } })
     local ok, reply = pcall(function()
       local path = ("/runner?command=%s&file=%s&index=%d"):format(command, file, index or 0)
       local body, status = host.get(web, path)
