@@ -40,13 +40,19 @@ bool fo_bytes_append(fo_bytes *bytes, const char *more, size_t size) {
 void fo_bytes_consume(fo_bytes *bytes, size_t size) {
   bytes->start += size;
   bytes->searched = bytes->searched > size ? bytes->searched - size : 0;
-  if (bytes->start == bytes->end)
+  if (bytes->start >= bytes->end)
     bytes->start = bytes->end = 0;
 }
 
 void fo_bytes_free(fo_bytes *bytes) {
   free(bytes->memory);
   *bytes = (fo_bytes){0};
+}
+
+void fo_bytes_move(fo_bytes *to, fo_bytes *from) {
+  free(to->memory);
+  *to = *from;
+  *from = (fo_bytes){0};
 }
 
 fo_line_status fo_bytes_find_line(fo_bytes *bytes, size_t limit, bool ended, fo_line *line) {

@@ -9,6 +9,10 @@
 #define FO_LINE_LIMIT ((size_t)16 << 20)
 #define FO_LINE_LIMIT_TEXT "16 MiB"
 
+/* The most bytes in one string from input of unknown length, which may never end. */
+#define FO_ENDLESS_LIMIT ((size_t)1 << 30)
+#define FO_ENDLESS_LIMIT_TEXT "1 GiB"
+
 typedef struct fo_bytes {
   char *memory;
   size_t start, end, capacity;
@@ -32,10 +36,13 @@ char *fo_bytes_reserve(fo_bytes *bytes, size_t size);
 
 bool fo_bytes_append(fo_bytes *bytes, const char *more, size_t size);
 
-/* Drops the first `size` bytes. They stay readable until the next fo_bytes_reserve. */
+/* Drops the first `size` bytes, or all if there are fewer. */
 void fo_bytes_consume(fo_bytes *bytes, size_t size);
 
 void fo_bytes_free(fo_bytes *bytes);
+
+/* Replaces `to` with `from`, and leaves `from` empty. */
+void fo_bytes_move(fo_bytes *to, fo_bytes *from);
 
 typedef enum fo_line_status { FO_LINE_FOUND, FO_LINE_INCOMPLETE, FO_LINE_TOO_LONG } fo_line_status;
 
