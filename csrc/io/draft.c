@@ -35,6 +35,7 @@ struct fo_draft {
   size_t writing;
   bool busy;
   int status;
+  pid_t process;
 
   struct {
     fo_bytes bytes;
@@ -275,6 +276,7 @@ fo_draft *fo_draft_new(uv_loop_t *loop, const char *path, fo_draft_callback *ste
     return NULL;
   }
   draft->loop = loop;
+  draft->process = getpid();
   draft->stepped = stepped;
   draft->owner = owner;
   draft->file.descriptor = -1;
@@ -318,6 +320,10 @@ const char *fo_draft_path(const fo_draft *draft) {
 }
 
 void fo_draft_free(fo_draft *draft) {
+  if (draft->process != getpid()) {
+    fo_draft_forget(draft);
+    return;
+  }
   fail(draft, UV_ECANCELED);
   remove_name(draft);
   draft->stepped = NULL;

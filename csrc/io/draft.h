@@ -45,7 +45,7 @@ const char *fo_draft_path(const fo_draft *draft);
  * and the callback will not be called again. */
 void fo_draft_free(fo_draft *draft);
 
-/* In place of fo_draft_free in a forked child: leaves the parent's file alone. */
+/* What fo_draft_free does in a forked child: leaves the parent's file alone. */
 void fo_draft_forget(fo_draft *draft);
 
 #endif

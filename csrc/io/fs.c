@@ -1,4 +1,4 @@
-/* Binds sources and drafts to tasks. A reader is a userdata that owns its source; a wait is freed
+/* Binds inflows and drafts to tasks. A reader is a userdata that owns its inflow; a wait is freed
  * by its release function. */
 #include "io/fs.h"
 
@@ -12,7 +12,7 @@
 #include "core/resource.h"
 #include "core/wait.h"
 #include "io/draft.h"
-#include "io/source.h"
+#include "io/inflow.h"
 #include "io/tenant.h"
 #include "io/text.h"
 
@@ -27,8 +27,8 @@ typedef struct reader {
   fo_tenant tenant;
   fo_resource resource;
   fo_link waits;
-  fo_source *source; /* from the first read until the file ends, fails or is closed */
-  int status;        /* as a source's */
+  fo_inflow *inflow; /* from the first read until the file ends, fails or is closed */
+  int status;        /* as an inflow's */
   bool whole, past_mark;
   fo_bytes bytes;
   char path[];
@@ -66,7 +66,8 @@ static void wait_free(file_wait *wait) {
 }
 
 static void wait_describe(void *subject, char *text, size_t size) {
-  snprintf(text, size, "%s", ((file_wait *)subject)->path);
+  const file_wait *wait = subject;
+  snprintf(text, size, "a %s of %s", wait->draft ? "write" : "read", wait->path);
 }
 
 static void grace_over(fo_engine *engine, fo_timer *timer) {
@@ -97,9 +98,9 @@ static void reader_wake(reader *self) {
 /* Lets go of the file, and keeps what has been read. */
 static void reader_end(reader *self, int status) {
   self->status = status;
-  if (self->source)
-    fo_source_free(self->source);
-  self->source = NULL;
+  if (self->inflow)
+    fo_inflow_free(self->inflow);
+  self->inflow = NULL;
   fo_list_remove(&self->tenant.link);
   fo_resource_disown(self->engine, &self->resource);
   reader_wake(self);
@@ -122,7 +123,7 @@ static void reader_disowned(fo_resource *resource) {
 
 static void reader_filled(void *owner) {
   reader *self = owner;
-  int status = fo_source_status(self->source);
+  int status = fo_inflow_status(self->inflow);
   if (status < 0)
     reader_end(self, status);
   else
@@ -169,7 +170,7 @@ static int read_collect(lua_State *L, void *subject) {
   reader *self = wait->reader;
   if (self->whole)
     return reader_results(L, self);
-  if (self->source && !fo_list_linked(&self->resource.link))
+  if (self->inflow && !fo_list_linked(&self->resource.link))
     fo_resource_own(wait->task, &self->resource);
   wait->reader = NULL; /* it stays open */
   return 0;
@@ -185,10 +186,10 @@ static void read_release(void *subject) {
 
 static void read_wind_down(void *subject) {
   file_wait *wait = subject;
-  fo_source *source = wait->reader->source;
-  if (source)
-    fo_source_cancel(source);
-  wait_for_pool(wait, source && fo_source_reading(source));
+  fo_inflow *inflow = wait->reader->inflow;
+  if (inflow)
+    fo_inflow_cancel(inflow);
+  wait_for_pool(wait, inflow && fo_inflow_reading(inflow));
 }
 
 static const fo_wait_kind read_kind = {.name = "a file read",
@@ -203,15 +204,15 @@ static int reader_open(reader *self) {
   int status = fo_tenant_join(self->engine, &self->tenant, reader_evicted, &loop);
   if (status < 0)
     return status;
-  self->source = fo_source_new(loop, self->path, self->whole, &self->bytes, reader_filled, self);
-  return self->source ? 0 : UV_ENOMEM;
+  self->inflow = fo_inflow_new(loop, self->path, self->whole, &self->bytes, reader_filled, self);
+  return self->inflow ? 0 : UV_ENOMEM;
 }
 
 /* Waits for more of the reader at the top. */
 static int reader_fill(lua_State *L, reader *self, const char *call) {
   fo_task *task = fo_wait_prepare(L, self->engine, call);
   fo_tenant_check(self->engine, &self->tenant);
-  int status = self->status == 0 && !self->source ? reader_open(self) : self->status;
+  int status = self->status == 0 && !self->inflow ? reader_open(self) : self->status;
   if (status < 0) {
     reader_end(self, status);
     return reader_results(L, self);
@@ -221,8 +222,8 @@ static int reader_fill(lua_State *L, reader *self, const char *call) {
     return fo_raise_no_memory(L);
   wait->reader = self;
   fo_list_append(&self->waits, &wait->link);
-  fo_source_read(self->source);
-  if (!fo_source_reading(self->source))
+  fo_inflow_read(self->inflow);
+  if (!fo_inflow_reading(self->inflow))
     fo_wait_complete(task); /* another task's pull is being cancelled */
   return fo_wait_park(L, task, &read_kind, wait);
 }
@@ -274,7 +275,7 @@ static int reader_finalize(lua_State *L) {
   reader *self = fo_object_test(L, 1, &reader_class);
   if (self) {
     fo_tenant_check(self->engine, &self->tenant);
-    bool open = self->source != NULL;
+    bool open = self->inflow != NULL;
     reader_close(self);
     if (open)
       fo_loop_nudge(self->engine);

@@ -8,7 +8,7 @@
 #include "core/loop.h"
 #include "core/ref.h"
 #include "core/wait.h"
-#include "io/socket.h"
+#include "io/channel.h"
 #include "io/sockopt.h"
 #include "io/text.h"
 
@@ -28,7 +28,7 @@ typedef struct transfer {
 } transfer;
 
 struct tcp {
-  fo_socket socket;
+  fo_channel channel;
   transfer in, out;
   fo_sockopts options;
   fo_time block_timeout, total_timeout;
@@ -43,7 +43,7 @@ static const fo_class tcp_class;
 static tcp *check_tcp(lua_State *L, const char *call) {
   fo_engine *engine = fo_engine_of(L);
   tcp *self = fo_check_object(L, 1, &tcp_class, call, "self");
-  fo_tenant_check(engine, &self->socket.tenant);
+  fo_tenant_check(engine, &self->channel.tenant);
   return self;
 }
 
@@ -99,16 +99,16 @@ static int transfer_collect(lua_State *L, void *subject) {
 /* After an interrupted call nobody knows where the conversation stands, so the socket closes. */
 static void transfer_release(void *subject) {
   transfer *call = subject;
-  fo_socket *socket = &call->owner->socket;
+  fo_channel *channel = &call->owner->channel;
   fo_operation_end(call->operation);
   if (!call->collected)
-    fo_socket_close(socket);
-  fo_ref_drop(socket->engine, &call->text);
-  fo_ref_drop(socket->engine, &call->anchor);
+    fo_channel_close(channel);
+  fo_ref_drop(channel->engine, &call->text);
+  fo_ref_drop(channel->engine, &call->anchor);
 }
 
 static void transfer_describe(void *subject, char *text, size_t size) {
-  snprintf(text, size, "%s", ((transfer *)subject)->owner->peer);
+  snprintf(text, size, "a socket to %s", ((transfer *)subject)->owner->peer);
 }
 
 static const fo_wait_kind transfer_kind = {.name = "a socket",
@@ -119,19 +119,19 @@ static const fo_wait_kind transfer_kind = {.name = "a socket",
 
 static void check_free(lua_State *L, const transfer *call, const char *name) {
   const tcp *self = call->owner;
-  if (call->operation->task || self->socket.dial)
+  if (call->operation->task || self->channel.dial)
     fo_misuse(L, "%s: the socket is busy: another task is %s it", name,
-              self->socket.dial   ? "connecting"
+              self->channel.dial   ? "connecting"
               : call == &self->in ? "reading from"
                                   : "writing to");
 }
 
 static fo_task *transfer_prepare(lua_State *L, transfer *call, const char *name) {
-  fo_socket *socket = &call->owner->socket;
+  fo_channel *channel = &call->owner->channel;
   /* The reply to what this task sent before it was cancelled must not reach the next user. */
-  if (fo_wait_cancelled(L, socket->engine))
-    fo_socket_close(socket);
-  fo_task *task = fo_wait_prepare(L, socket->engine, name);
+  if (fo_wait_cancelled(L, channel->engine))
+    fo_channel_close(channel);
+  fo_task *task = fo_wait_prepare(L, channel->engine, name);
   check_free(L, call, name);
   return task;
 }
@@ -149,8 +149,8 @@ static int transfer_finish(lua_State *L, fo_task *task, transfer *call,
   self->unwaited = 0;
   call->results = results;
   call->collected = false;
-  call->anchor = fo_ref_take(L, self->socket.engine, 1);
-  call->text = fo_ref_take(L, self->socket.engine, lua_gettop(L));
+  call->anchor = fo_ref_take(L, self->channel.engine, 1);
+  call->text = fo_ref_take(L, self->channel.engine, lua_gettop(L));
   fo_operation_await(call->operation, task, timeout);
   return fo_wait_park(L, task, &transfer_kind, call);
 }
@@ -158,9 +158,9 @@ static int transfer_finish(lua_State *L, fo_task *task, transfer *call,
 /* connect */
 
 static int connect_results(lua_State *L, tcp *self) {
-  int status = self->socket.sending.status;
-  if (status == 0 && self->socket.connection)
-    fo_sockopts_apply(&self->options, self->socket.connection->descriptor);
+  int status = self->channel.sending.status;
+  if (status == 0 && self->channel.connection)
+    fo_sockopts_apply(&self->options, self->channel.connection->descriptor);
   return return_status(L, status);
 }
 
@@ -182,7 +182,7 @@ static int tcp_connect(lua_State *L) {
     return return_status(L, UV_EOF);
   if (length == 0 || !fo_is_c_string(host, length))
     return return_status(L, UV_EAI_NONAME);
-  if (fo_socket_connect(&self->socket, host, port) == FO_PENDING)
+  if (fo_channel_connect(&self->channel, host, port) == FO_PENDING)
     snprintf(self->peer, sizeof self->peer, "%.64s port %d", host, port);
   return transfer_finish(L, task, &self->out, connect_results);
 }
@@ -190,8 +190,8 @@ static int tcp_connect(lua_State *L) {
 /* send */
 
 static int send_results(lua_State *L, tcp *self) {
-  int status = self->socket.sending.status;
-  lua_Integer reached = self->last_index - (lua_Integer)self->socket.unsent;
+  int status = self->channel.sending.status;
+  lua_Integer reached = self->last_index - (lua_Integer)self->channel.unsent;
   int count = status < 0 ? return_status(L, status) : 0;
   lua_pushinteger(L, reached);
   return count + 1;
@@ -218,7 +218,7 @@ static int tcp_send(lua_State *L) {
   lua_settop(L, 2);
   fo_task *task = transfer_prepare(L, &self->out, "socket:send");
   self->last_index = last;
-  fo_socket_send(&self->socket, data + skipped, (size_t)(last - skipped));
+  fo_channel_send(&self->channel, data + skipped, (size_t)(last - skipped));
   return transfer_finish(L, task, &self->out, send_results);
 }
 
@@ -237,17 +237,17 @@ static size_t drop_returns(fo_bytes *input, size_t length) {
 }
 
 static int receive_results(lua_State *L, tcp *self) {
-  fo_socket *socket = &self->socket;
-  int status = socket->receiving.status;
+  fo_channel *channel = &self->channel;
+  int status = channel->receiving.status;
   if (status == UV_E2BIG || status == UV_EFBIG || status == UV_ENOMEM)
-    fo_socket_close(socket);
-  size_t held = fo_bytes_size(&socket->input);
-  fo_line part = status == 0 ? socket->answer : (fo_line){held, held};
-  if (socket->pattern == FO_PATTERN_LINE)
-    part.length = drop_returns(&socket->input, part.length);
+    fo_channel_close(channel);
+  size_t held = fo_bytes_size(&channel->input);
+  fo_line part = status == 0 ? channel->answer : (fo_line){held, held};
+  if (channel->pattern == FO_PATTERN_LINE)
+    part.length = drop_returns(&channel->input, part.length);
   bool prefixed = !lua_isnil(L, -1);
-  fo_push_bytes(L, &socket->input, part.length);
-  fo_bytes_consume(&socket->input, part.span);
+  fo_push_bytes(L, &channel->input, part.length);
+  fo_bytes_consume(&channel->input, part.span);
   if (prefixed)
     lua_concat(L, 2);
   if (status == 0)
@@ -282,7 +282,7 @@ static int tcp_receive(lua_State *L) {
   if (!lua_isnil(L, 3))
     fo_check_string(L, 3, &prefix, "socket:receive", "the prefix");
   fo_task *task = transfer_prepare(L, &self->in, "socket:receive");
-  fo_socket_receive(&self->socket, pattern, count > prefix ? count - prefix : 0);
+  fo_channel_receive(&self->channel, pattern, count > prefix ? count - prefix : 0);
   return transfer_finish(L, task, &self->in, receive_results);
 }
 
@@ -302,7 +302,7 @@ static int tcp_settimeout(lua_State *L) {
 static int tcp_setoption(lua_State *L) {
   tcp *self = check_tcp(L, "socket:setoption");
   fo_sockopts_check(L, 2, &self->options);
-  const fo_poller *connection = self->socket.connection;
+  const fo_poller *connection = self->channel.connection;
   return return_status(L,
                        connection ? fo_sockopts_apply(&self->options, connection->descriptor) : 0);
 }
@@ -312,22 +312,22 @@ static int tcp_shutdown(lua_State *L) {
       [SHUT_RD] = "receive", [SHUT_WR] = "send", [SHUT_RDWR] = "both", NULL};
   tcp *self = check_tcp(L, "socket:shutdown");
   int direction = luaL_checkoption(L, 2, "both", directions);
-  const fo_poller *connection = self->socket.connection;
+  const fo_poller *connection = self->channel.connection;
   return return_status(L,
                        connection && shutdown(connection->descriptor, direction) == 0 ? 0 : UV_EOF);
 }
 
-static void close_from_lua(fo_socket *socket) {
-  fo_tenant_check(socket->engine, &socket->tenant);
-  bool open = socket->connection || socket->dial;
-  fo_socket_close(socket);
+static void close_from_lua(fo_channel *channel) {
+  fo_tenant_check(channel->engine, &channel->tenant);
+  bool open = channel->connection || channel->dial;
+  fo_channel_close(channel);
   if (open)
-    fo_loop_nudge(socket->engine);
+    fo_loop_nudge(channel->engine);
 }
 
 static int tcp_close(lua_State *L) {
   tcp *self = fo_check_object(L, 1, &tcp_class, "socket:close", "self");
-  close_from_lua(&self->socket);
+  close_from_lua(&self->channel);
   return return_status(L, 0);
 }
 
@@ -335,7 +335,7 @@ static int tcp_finalize(lua_State *L) {
   tcp *self = fo_object_test(L, 1, &tcp_class);
   if (self) {
     self->finalized = true;
-    close_from_lua(&self->socket);
+    close_from_lua(&self->channel);
   }
   return 0;
 }
@@ -343,10 +343,10 @@ static int tcp_finalize(lua_State *L) {
 static int tcp_new(lua_State *L) {
   fo_engine *engine = fo_engine_of(L);
   tcp *self = fo_object_new(L, &tcp_class, sizeof *self);
-  fo_socket_init(&self->socket, engine);
+  fo_channel_init(&self->channel, engine);
   fo_sockopts_init(&self->options);
-  self->in = (transfer){.owner = self, .operation = &self->socket.receiving};
-  self->out = (transfer){.owner = self, .operation = &self->socket.sending};
+  self->in = (transfer){.owner = self, .operation = &self->channel.receiving};
+  self->out = (transfer){.owner = self, .operation = &self->channel.sending};
   self->block_timeout = self->total_timeout = FO_NEVER;
   return 1;
 }

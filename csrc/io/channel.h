@@ -1,8 +1,8 @@
-/* A client socket and its operations, below Lua. One operation can go on in each direction, and a
- * connect takes both. The socket lives in its owner's memory, which fo_socket_close makes safe to
+/* A channel: a client socket and its operations, below Lua. One operation can go on in each direction, and a
+ * connect takes both. The socket lives in its owner's memory, which fo_channel_close makes safe to
  * free. */
-#ifndef FO_SOCKET_H
-#define FO_SOCKET_H
+#ifndef FO_CHANNEL_H
+#define FO_CHANNEL_H
 
 #include "core/clock.h"
 #include "io/buffer.h"
@@ -16,13 +16,13 @@ enum { FO_PENDING = 1 };
 typedef enum fo_pattern { FO_PATTERN_LINE, FO_PATTERN_COUNT, FO_PATTERN_ALL } fo_pattern;
 
 typedef struct fo_operation {
-  struct fo_socket *socket;
+  struct fo_channel *channel;
   fo_task *task; /* from fo_operation_await to fo_operation_end */
   fo_timer deadline;
   int status;
 } fo_operation;
 
-typedef struct fo_socket {
+typedef struct fo_channel {
   fo_engine *engine;
   fo_tenant tenant;
   fo_dial *dial;
@@ -37,14 +37,14 @@ typedef struct fo_socket {
 
   const char *output; /* the caller keeps it alive */
   size_t unsent;
-} fo_socket;
+} fo_channel;
 
-void fo_socket_init(fo_socket *socket, fo_engine *engine);
+void fo_channel_init(fo_channel *channel, fo_engine *engine);
 
 /* Each starts an operation and returns its status. */
-int fo_socket_connect(fo_socket *socket, const char *host, int port);
-int fo_socket_receive(fo_socket *socket, fo_pattern pattern, size_t count);
-int fo_socket_send(fo_socket *socket, const char *bytes, size_t size);
+int fo_channel_connect(fo_channel *channel, const char *host, int port);
+int fo_channel_receive(fo_channel *channel, fo_pattern pattern, size_t count);
+int fo_channel_send(fo_channel *channel, const char *bytes, size_t size);
 
 /* Ends a pending operation with UV_ETIMEDOUT, unless one last try finishes it. */
 void fo_operation_expire(fo_operation *operation);
@@ -54,6 +54,6 @@ void fo_operation_await(fo_operation *operation, fo_task *task, fo_time timeout)
 void fo_operation_end(fo_operation *operation);
 
 /* Ends its operations with UV_EOF. Harmless when repeated; the socket can connect again. */
-void fo_socket_close(fo_socket *socket);
+void fo_channel_close(fo_channel *channel);
 
 #endif

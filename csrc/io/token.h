@@ -1,0 +1,9 @@
+/* Random names that no other process will make, a forked one included. */
+#ifndef FO_TOKEN_H
+#define FO_TOKEN_H
+
+#include "core/engine.h"
+
+void fo_token_open(lua_State *L, fo_engine *engine);
+
+#endif

@@ -1,0 +1,141 @@
+-- One call's claim on a shared slot: asking Redis for it, renewing it, and giving it back.
+local engine = require("fanout.engine")
+local fanout = require("fanout")
+local scripts = require("fanout.cluster.scripts")
+local values = require("fanout.values")
+
+-- Shares of the lease time. What is left after TRUSTED is for the work to unwind in.
+local RENEW_AFTER, RETRY_AFTER, TRUSTED = 1 / 3, 1 / 10, 0.8
+
+---@class fanout.cluster.Terms
+---@field limit number
+---@field interval number seconds between starts
+---@field lease number
+---@field timeout number for one exchange with Redis
+
+---@class fanout.cluster.Lease
+---@field store fanout.cluster.Store
+---@field terms fanout.cluster.Terms
+---@field token string
+---@field state "unknown"|"asked"|"working"|"lost" Redis may know the token in the middle two
+---@field trusted_until number
+local Lease = {}
+Lease.__index = Lease
+
+---Clients turn numbers into text in their own ways, so they are given text.
+---@param number number
+---@return string
+local function text(number)
+  return ("%.3f"):format(math.min(number, 2 ^ 50))
+end
+
+---@param store fanout.cluster.Store
+---@param terms fanout.cluster.Terms
+---@return fanout.cluster.Lease
+function Lease.new(store, terms)
+  local lease = { store = store, terms = terms, token = engine.token(), state = "unknown" }
+  return setmetatable(lease, Lease)
+end
+
+---Counts from before the request was sent, so the two clocks need not agree.
+---@param timeout number
+---@param script string
+---@return integer? answer
+---@return fanout.Error? err
+---@return number trusted_until if the answer grants the lease
+function Lease:request(timeout, script, ...)
+  local terms = self.terms
+  local trusted_until = fanout.now() + terms.lease * TRUSTED
+  local answer, err =
+    self.store:call(timeout, script, self.token, text(terms.limit), text(terms.lease * 1e6), ...)
+  return answer, err, trusted_until
+end
+
+---Asks once for a slot, and if there is one, waits for its turn under the rate.
+---@param held integer slots that this process has
+---@param dead string[] tokens to release on the way
+---@return boolean? granted
+---@return fanout.Error? err
+function Lease:acquire(held, dead)
+  self.state = "asked"
+  local terms = self.terms
+  local delay, err, trusted_until = self:request(
+    terms.timeout,
+    scripts.acquire,
+    text(held),
+    text(terms.interval * 1e6),
+    values.unpack(dead)
+  )
+  if not delay then
+    self.state = "lost"
+    return nil, err
+  elseif delay < 0 then
+    return false
+  elseif delay > 0 then
+    fanout.sleep(delay / 1e6)
+  end
+  self.trusted_until = trusted_until + delay / 1e6
+  if fanout.now() >= self.trusted_until then
+    return nil, self.store:unavailable("the lease ran out before the work could start")
+  end
+  return true
+end
+
+---Renews the lease until `finished` is resolved, or returns why it could not.
+---@param finished fanout.Future
+---@return fanout.Error? err
+function Lease:keep(finished)
+  local terms = self.terms
+  local pause, err = terms.lease * RENEW_AFTER, nil
+  while not finished:wait({ timeout = math.min(pause, self.trusted_until - fanout.now()) }) do
+    local left = self.trusted_until - fanout.now()
+    if left <= 0 then
+      return err or self.store:unavailable("the lease was not renewed in time")
+    end
+    local answer, trusted_until
+    answer, err, trusted_until = self:request(math.min(terms.timeout, left), scripts.renew)
+    if answer == 0 then
+      return self.store:unavailable("Redis lost the lease, and its slot is taken")
+    elseif answer then
+      self.trusted_until = trusted_until
+    end
+    pause = terms.lease * (answer and RENEW_AFTER or RETRY_AFTER)
+  end
+end
+
+---@param finished fanout.Future
+---@param ok boolean
+---@return any ...
+local function finish(finished, ok, ...)
+  finished:resolve(true)
+  if not ok then
+    error((...), 0)
+  end
+  return ...
+end
+
+---Runs `fn` while the lease lasts. Renewal is shielded, so that it covers a cancelled `fn`'s cleanup.
+---@param fn function
+---@return any ...
+function Lease:cover(fn, ...)
+  self.state = "working"
+  local finished, lost = fanout.future(), fanout.controller()
+  fanout.spawn(fanout.shield, function()
+    local err = self:keep(finished)
+    if err then
+      self.state = "lost"
+      lost:abort(err)
+    end
+  end)
+  return finish(finished, pcall(fanout.with, lost.signal, fn, ...))
+end
+
+---If Redis cannot be told, the lease expires by itself.
+function Lease:release()
+  if self.state == "asked" or self.state == "working" then
+    local unused = self.state == "asked" and "1" or "0"
+    self.store:call(self.terms.timeout, scripts.release, self.token, unused)
+  end
+end
+
+return Lease

@@ -1,0 +1,111 @@
+-- Runs a cluster pool's scripts through the user's Redis client. Clients differ in how they fail
+-- (some raise, some return), and every such failure becomes an `unavailable` error here.
+local fanout = require("fanout")
+
+---@class fanout.cluster.Store
+---@field name string
+---@field keys string[]
+---@field connect fun(): any, any
+---@field release? fun(client: any)
+---@field idle any[] clients kept for reuse, when there is no `release`
+local Store = {}
+Store.__index = Store
+
+---@param name string
+---@param connect fun(): any, any
+---@param release? fun(client: any)
+---@return fanout.cluster.Store
+function Store.new(name, connect, release)
+  -- The braces put all three keys on one node of a Redis Cluster.
+  local prefix = "fanout:{pool:" .. name .. "}:"
+  local keys = { prefix .. "leases", prefix .. "waiters", prefix .. "turn" }
+  local store = { name = name, keys = keys, connect = connect, release = release, idle = {} }
+  return setmetatable(store, Store)
+end
+
+---@param reason any
+---@return fanout.Error
+function Store:unavailable(reason)
+  local message = ("cluster pool '%s' is unavailable: %s"):format(self.name, tostring(reason))
+  return fanout.error("unavailable", message, { reason = reason })
+end
+
+---A cosocket belongs to the request that opened it, so under nginx each request keeps its own.
+---@return any[]
+function Store:idle_clients()
+  local ngx = rawget(_G, "ngx")
+  if not ngx or ngx.get_phase() == "init" then
+    return self.idle
+  end
+  local context = ngx.ctx
+  context[self] = context[self] or {}
+  return context[self]
+end
+
+---@param client any
+local function discard(client)
+  if client.close then
+    client:close()
+  end
+end
+
+---A client is reused or released only after a whole exchange: any other may hold a stale reply.
+---@param client any
+---@param script string
+---@return integer? answer
+---@return any failure
+function Store:exchange(client, script, ...)
+  local keys = self.keys
+  local ok, answer, err =
+    fanout.pcall(client.eval, client, script, 3, keys[1], keys[2], keys[3], ...)
+  if not ok or type(answer) ~= "number" then
+    fanout.pcall(discard, client)
+    return nil, ok and (err or "Redis gave no number") or answer
+  end
+  if self.release then
+    self.release(client)
+  else
+    table.insert(self:idle_clients(), client)
+  end
+  return answer
+end
+
+---Tries twice, since a connection that was kept may have died unseen.
+---@param script string
+---@return integer? answer
+---@return any failure
+function Store:attempt(script, ...)
+  local answer, err
+  local client = table.remove(self:idle_clients())
+  for _ = 1, 2 do
+    if not client then
+      client, err = self.connect()
+      if not client then
+        return nil, err or "connect returned no client"
+      end
+    end
+    answer, err = self:exchange(client, script, ...)
+    if answer then
+      return answer
+    end
+    client = nil
+  end
+  return nil, err
+end
+
+---@param timeout number
+---@param script string
+---@param ... string its arguments
+---@return integer? answer
+---@return fanout.Error? err
+function Store:call(timeout, script, ...)
+  local ok, answer, err = fanout.pcall(fanout.timeout, timeout, self.attempt, self, script, ...)
+  if ok and answer then
+    return answer
+  elseif fanout.is_error(err, "timeout") then
+    err = ("Redis gave no answer within %g s"):format(timeout)
+  end
+  return nil, self:unavailable(ok and err or answer)
+end
+
+return Store
