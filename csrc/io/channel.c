@@ -80,7 +80,8 @@ int fo_channel_receive(fo_channel *channel, fo_pattern pattern, size_t count) {
 /* Sending */
 
 static void push(fo_channel *channel) {
-  ssize_t sent = send(channel->connection->descriptor, channel->output, channel->unsent, MSG_NOSIGNAL);
+  ssize_t sent =
+      send(channel->connection->descriptor, channel->output, channel->unsent, MSG_NOSIGNAL);
   if (sent < 0 && errno != EAGAIN) {
     settle(&channel->sending, -errno);
     return;
@@ -162,7 +163,8 @@ int fo_channel_connect(fo_channel *channel, const char *host, int port) {
 }
 
 void fo_channel_init(fo_channel *channel, fo_engine *engine) {
-  *channel = (fo_channel){.engine = engine, .receiving.channel = channel, .sending.channel = channel};
+  *channel =
+      (fo_channel){.engine = engine, .receiving.channel = channel, .sending.channel = channel};
   fo_list_init(&channel->tenant.link);
 }
 

@@ -1,6 +1,6 @@
-/* A channel: a client socket and its operations, below Lua. One operation can go on in each direction, and a
- * connect takes both. The socket lives in its owner's memory, which fo_channel_close makes safe to
- * free. */
+/* A channel: a client socket and its operations, below Lua. One operation can go on in each
+ * direction, and a connect takes both. The socket lives in its owner's memory, which
+ * fo_channel_close makes safe to free. */
 #ifndef FO_CHANNEL_H
 #define FO_CHANNEL_H
 

@@ -1,6 +1,7 @@
-/* An inflow: a file being read on libuv's thread pool. It knows neither Lua nor the engine. A pipe or terminal
- * with nothing to give is waited for on the loop, so that it holds no thread. The descriptor closes
- * by itself at the end of the file and on an error. The owner frees it with fo_inflow_free. */
+/* An inflow: a file being read on libuv's thread pool. It knows neither Lua nor the engine. A pipe
+ * or terminal with nothing to give is waited for on the loop, so that it holds no thread. The
+ * descriptor closes by itself at the end of the file and on an error. The owner frees it with
+ * fo_inflow_free. */
 #ifndef FO_INFLOW_H
 #define FO_INFLOW_H
 

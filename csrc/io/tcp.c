@@ -121,7 +121,7 @@ static void check_free(lua_State *L, const transfer *call, const char *name) {
   const tcp *self = call->owner;
   if (call->operation->task || self->channel.dial)
     fo_misuse(L, "%s: the socket is busy: another task is %s it", name,
-              self->channel.dial   ? "connecting"
+              self->channel.dial  ? "connecting"
               : call == &self->in ? "reading from"
                                   : "writing to");
 }
