@@ -6,9 +6,9 @@ local origin = require("bench.harness.origin")
 local process = require("bench.harness.process")
 
 local TOOLS = "build/bench"
-local COUNT = 30000
+local COUNT = 20000
 -- Opens the connections and lets each JIT compiler settle before the clock starts.
-local WARM_UP = 10000
+local WARM_UP = 5000
 
 local JOBS = {
   { title = "GET, 16 in flight", in_flight = 16, resty = 1.4 },
