@@ -21,6 +21,9 @@ is_present() {
     libuv1-dev) pkg-config libuv ;;
     libcurl4-openssl-dev) pkg-config libcurl ;;
     nettle-dev) pkg-config nettle ;;
+    zlib1g-dev) pkg-config zlib ;;
+    libbrotli-dev) pkg-config libbrotlidec ;;
+    libzstd-dev) pkg-config libzstd ;;
     liblua5.1-0-dev) pkg-config lua5.1 ;;
     ca-certificates) compgen -G '/etc/ssl/certs/*' ;;
     dpkg-dev) has dpkg-source ;;

@@ -15,7 +15,12 @@ describe("the C module", function()
     assert.matches("NODELETE", dynamic)
   end)
 
-  local PACKAGES = { libuv = "libuv1-dev", libcurl = "libcurl4-openssl-dev", nettle = "nettle-dev" }
+  local PACKAGES = {
+    libuv = "libuv1-dev",
+    libcurl = "libcurl4-openssl-dev",
+    nettle = "nettle-dev",
+    zlib = "zlib1g-dev",
+  }
   for missing, package in pairs(PACKAGES) do
     it("names the package to install when " .. missing .. " is missing", function()
       local dir = process.tmpdir()
