@@ -38,7 +38,8 @@ typedef struct fo_shard {
   fo_chore chore;
   fo_time rested_at;
   int transfers, socket_count, lanes_made;
-  int paused; /* transfers whose sockets look idle but are not */
+  int hung_up; /* sockets that libcurl has yet to find dead */
+  int paused;  /* transfers whose sockets look idle but are not */
   bool driving;
 } fo_shard;
 
@@ -54,12 +55,14 @@ typedef struct fo_lane {
   fo_shard *shard;
   fo_protocol protocol;
   int transfers, socket_count;
+  int connected; /* sockets that are past their handshake, and not hung up */
   fo_link sockets;
   uint64_t used_at; /* system time */
 
   /* The transport's. */
   fo_link unsettled;
   fo_link running, held;
+  int running_count;
   struct fo_transfer *scout;
   uint64_t resolved_until; /* system time */
 } fo_lane;

@@ -10,6 +10,7 @@
 enum { PROBE_LIMIT = 256 };
 
 typedef enum socket_state {
+  SOCKET_NEW,
   SOCKET_LIVE,
   SOCKET_HUNG_UP, /* it waits for libcurl to find it dead */
   SOCKET_CLOSED   /* the descriptor is closed already */
@@ -23,6 +24,7 @@ struct fo_socket {
   const void *opener; /* until it is confirmed */
   ino_t inode;
   int descriptor;
+  int local_port;    /* 0 for a Unix socket */
   int wanted, armed; /* libuv events: what libcurl asks for, and what is registered */
   int idle_sweeps;
   fo_time idle_since; /* as first seen by a sweep */
@@ -46,9 +48,16 @@ static void arm(fo_socket *socket, int events) {
     uv_poll_stop(&socket->watcher);
 }
 
+/* Keeps the counts of the lane and the shard. */
+static void set_state(fo_socket *socket, socket_state state) {
+  if (socket->lane)
+    socket->lane->connected += (state == SOCKET_LIVE) - (socket->state == SOCKET_LIVE);
+  socket->shard->hung_up += (state == SOCKET_HUNG_UP) - (socket->state == SOCKET_HUNG_UP);
+  socket->state = state;
+}
+
 static bool is_idle(const fo_socket *socket) {
-  return socket->lane && !socket->opener && socket->state == SOCKET_LIVE && !socket->wanted &&
-         !socket->shard->paused;
+  return socket->state == SOCKET_LIVE && !socket->wanted && !socket->shard->paused;
 }
 
 /* Older libcurls take a connection with unread bytes for a live one, and would answer the next
@@ -56,7 +65,7 @@ static bool is_idle(const fo_socket *socket) {
 static void hang_up(fo_socket *socket) {
   char unread[4096];
   arm(socket, 0);
-  socket->state = SOCKET_HUNG_UP;
+  set_state(socket, SOCKET_HUNG_UP);
   shutdown(socket->descriptor, SHUT_RDWR);
   while (recv(socket->descriptor, unread, sizeof unread, MSG_DONTWAIT) > 0)
     continue;
@@ -126,6 +135,7 @@ static void drop(fo_socket *socket) {
   fo_list_remove(&socket->in_shard);
   fo_lane *lane = socket->lane;
   int descriptor = lane && socket->state != SOCKET_CLOSED ? socket->descriptor : -1;
+  set_state(socket, SOCKET_CLOSED);
   if (lane)
     fo_list_remove(&socket->in_lane);
   if (socket->watcher.data)
@@ -151,7 +161,7 @@ static ino_t inode_of(int descriptor) {
 static bool survives(fo_socket *socket) {
   if (!socket->opener || inode_of(socket->descriptor) == socket->inode)
     return true;
-  socket->state = SOCKET_CLOSED;
+  set_state(socket, SOCKET_CLOSED);
   drop(socket);
   return false;
 }
@@ -177,7 +187,7 @@ int fo_socket_open(fo_lane *lane, const struct curl_sockaddr *address, const voi
   fo_socket *stale = find(lane->shard->connections, descriptor);
   int wanted = stale ? stale->wanted : 0;
   if (stale) {
-    stale->state = SOCKET_CLOSED;
+    set_state(stale, SOCKET_CLOSED);
     drop(stale);
   }
   fo_socket *opened = adopt(lane->shard, descriptor);
@@ -197,12 +207,23 @@ int fo_socket_open(fo_lane *lane, const struct curl_sockaddr *address, const voi
   return descriptor;
 }
 
+static int port_of(int descriptor) {
+  struct sockaddr_in6 address = {0}; /* an IPv4 address has its port in the same place */
+  socklen_t size = sizeof address;
+  getsockname(descriptor, (struct sockaddr *)&address, &size);
+  return address.sin6_family == AF_UNIX ? 0 : ntohs(address.sin6_port);
+}
+
 void fo_sockets_confirm(fo_lane *lane, const void *opener) {
   for (fo_link *link = lane->sockets.next; link != &lane->sockets;) {
     fo_socket *socket = FO_CONTAINER(link, fo_socket, in_lane);
     link = link->next;
-    if (socket->opener == opener && survives(socket))
+    if (socket->opener == opener && survives(socket)) {
       socket->opener = NULL;
+      socket->local_port = port_of(socket->descriptor);
+      if (socket->state == SOCKET_NEW)
+        set_state(socket, SOCKET_LIVE);
+    }
   }
 }
 
@@ -255,6 +276,22 @@ void fo_sockets_probe(fo_lane *lane) {
   }
 }
 
+bool fo_sockets_hung_up(const fo_shard *shard, int local_port) {
+  if (!shard->hung_up)
+    return false;
+  bool found = false;
+  FO_EACH(link, &shard->sockets) {
+    const fo_socket *socket = FO_CONTAINER(link, fo_socket, in_shard);
+    if (socket->state == SOCKET_NEW || socket->local_port != (local_port > 0 ? local_port : 0))
+      continue;
+    /* Connections can share a port, and then there is no telling which is meant. */
+    if (socket->state != SOCKET_HUNG_UP)
+      return false;
+    found = true;
+  }
+  return found;
+}
+
 void fo_sockets_expire(fo_shard *shard) {
   fo_time now = fo_now(shard->connections->engine);
   FO_EACH(link, &shard->sockets) {
@@ -278,7 +315,7 @@ void fo_sockets_disinherit(fo_connections *connections) {
     fo_socket *socket = connections->sockets[i];
     if (socket && socket->lane && survives(socket)) {
       close(socket->descriptor);
-      socket->state = SOCKET_CLOSED;
+      set_state(socket, SOCKET_CLOSED);
     }
   }
 }

@@ -22,6 +22,10 @@ int fo_socket_watch(CURL *easy, curl_socket_t descriptor, int what, void *data, 
 /* Looks for idle connections that the server has closed since the loop last ran. */
 void fo_sockets_probe(fo_lane *lane);
 
+/* Whether the connection with this local port has been hung up, so that nothing can be sent on it.
+ * Newer libcurls look at a connection only once a second, and may still choose it. */
+bool fo_sockets_hung_up(const fo_shard *shard, int local_port);
+
 /* Hangs up the connections that have been idle for too long. */
 void fo_sockets_expire(fo_shard *shard);
 

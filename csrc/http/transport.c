@@ -7,7 +7,12 @@
 #include "http/socket.h"
 #include "http/text.h"
 
-enum { MOST_SPARES = 2048, SPARES_SEARCHED = 8, LONGEST_CONNECT_MILLISECONDS = 1 << 30 };
+enum {
+  MOST_SPARES = 2048,
+  SPARES_SEARCHED = 8,
+  STREAMS_PER_CONNECTION = 100,
+  /* libcurl's own limit */ LONGEST_CONNECT_MILLISECONDS = 1 << 30
+};
 
 #define NAME_LIFETIME (60 * FO_SECOND) /* in libcurl's cache */
 #define PROBE_AFTER (5 * FO_MILLISECOND)
@@ -16,13 +21,13 @@ static fo_transport *transport_of(const fo_lane *lane) {
   return FO_CONTAINER(lane->shard->connections, fo_transport, connections);
 }
 
-/* A lane whose host may have to be looked up lets one transfer, the scout, go ahead and holds the
- * others back, because libcurl would start a thread for each. */
+/* A lane may let one transfer, the scout, go ahead while it holds the others back. Otherwise
+ * libcurl would look the host up for each, or give each a connection although they could share one.
+ * Its own PIPEWAIT is no help before 8.x, where it forgets most of those that wait. */
 static void dismiss_scout(fo_transfer *transfer) {
   fo_lane *lane = transfer->lane;
-  if (lane->scout != transfer)
-    return;
-  lane->scout = NULL;
+  if (lane->scout == transfer)
+    lane->scout = NULL;
   if (!fo_list_empty(&lane->held))
     fo_lane_unsettle(lane);
 }
@@ -35,7 +40,8 @@ static curl_socket_t open_socket(void *data, curlsocktype purpose, struct curl_s
   fo_lane *lane = transfer->lane;
   if (lane->scout == transfer)
     lane->resolved_until = uv_hrtime() + NAME_LIFETIME;
-  dismiss_scout(transfer);
+  if (lane->protocol == FO_PROTOCOL_SERIAL)
+    dismiss_scout(transfer);
   transfer->opened_socket = true;
   int descriptor = fo_socket_open(lane, address, transfer);
   if (descriptor == UV_EMFILE || descriptor == UV_ENFILE || descriptor == UV_ENOMEM)
@@ -61,7 +67,13 @@ static int before_request(void *data, char *remote, char *local, int remote_port
     transfer->repeat_refused = true;
     return CURL_PREREQFUNC_ABORT;
   }
-  transfer->sent = true;
+  bool doomed = fo_sockets_hung_up(transfer->lane->shard, local_port);
+  if (doomed || transfer->attempts > 1) {
+    /* libcurl gives up after five dead connections, and a restarted server leaves more. */
+    transfer->wants_fresh = true;
+    curl_easy_setopt(transfer->easy->handle, CURLOPT_FRESH_CONNECT, 1L);
+  }
+  transfer->sent |= !doomed;
   transfer->local_port = local_port;
   dismiss_scout(transfer);
   transfer->receiver->connected(transfer);
@@ -184,9 +196,10 @@ static void detach(fo_transfer *transfer) {
   confirm_sockets(transfer);
   fo_list_remove(&transfer->link);
   dismiss_scout(transfer);
+  lane->running_count -= transfer->running;
   lane->shard->paused -= transfer->was_paused;
   /* A handle carries a pause, and its count of repeats, into its next transfer. */
-  if (transfer->was_paused || transfer->attempts > 1)
+  if (transfer->was_paused || transfer->wants_fresh)
     fo_easy_free(easy);
   else
     keep_easy(transport, easy);
@@ -234,7 +247,8 @@ static void fail(fo_transfer *transfer, CURLcode result) {
     outcome.failure = FO_FAILURE_IO;
 
   fo_lane *lane = transfer->lane;
-  if (lane->scout == transfer && outcome.failure == FO_FAILURE_DNS) {
+  bool unreachable = outcome.failure <= FO_FAILURE_TLS && !lane->connected;
+  if (lane->scout == transfer && unreachable) {
     while (!fo_list_empty(&lane->held))
       end(FO_CONTAINER(lane->held.next, fo_transfer, link), &outcome);
   }
@@ -251,20 +265,32 @@ static void on_done(CURL *handle, CURLcode result) {
     fail(transfer, result);
 }
 
-static bool launch(fo_transfer *transfer) {
+static bool needs_scout(const fo_lane *lane, uint64_t now) {
+  if (lane->protocol != FO_PROTOCOL_SERIAL)
+    return lane->running_count >= STREAMS_PER_CONNECTION * lane->connected;
+  return lane->running_count >= lane->connected && now >= lane->resolved_until;
+}
+
+static bool may_launch(const fo_lane *lane, uint64_t now) {
+  return !lane->scout || !needs_scout(lane, now);
+}
+
+static bool launch(fo_transfer *transfer, uint64_t now) {
+  fo_lane *lane = transfer->lane;
+  if (needs_scout(lane, now))
+    lane->scout = transfer;
   fo_list_remove(&transfer->link);
-  fo_list_append(&transfer->lane->running, &transfer->link);
-  return curl_multi_add_handle(transfer->lane->shard->multi, transfer->easy->handle) == CURLM_OK;
+  fo_list_append(&lane->running, &transfer->link);
+  transfer->running = true;
+  lane->running_count++;
+  return curl_multi_add_handle(lane->shard->multi, transfer->easy->handle) == CURLM_OK;
 }
 
 static void launch_held(fo_lane *lane) {
-  bool resolved = uv_hrtime() < lane->resolved_until;
-  while (!lane->scout && !fo_list_empty(&lane->held)) {
+  uint64_t now = uv_hrtime();
+  while (!fo_list_empty(&lane->held) && may_launch(lane, now)) {
     fo_transfer *transfer = FO_CONTAINER(lane->held.next, fo_transfer, link);
-    if (!resolved)
-      lane->scout = transfer;
-    if (!launch(transfer)) {
-      fo_lane_unsettle(lane);
+    if (!launch(transfer, now)) {
       fail(transfer, CURLE_OUT_OF_MEMORY);
       return;
     }
@@ -354,22 +380,17 @@ int fo_transfer_start(fo_transport *transport, fo_transfer *transfer, const fo_r
   fo_list_append(&lane->held, &transfer->link);
 
   bool may_multiplex = lane->protocol != FO_PROTOCOL_SERIAL;
-  curl_easy_setopt(easy->handle, CURLOPT_PIPEWAIT, (long)may_multiplex);
+  curl_easy_setopt(easy->handle, CURLOPT_PIPEWAIT,
+                   (long)(lane->protocol == FO_PROTOCOL_MULTIPLEXED && !transport->buffers_resets));
   curl_easy_setopt(easy->handle, CURLOPT_FORBID_REUSE, 0L);
   curl_easy_setopt(easy->handle, CURLOPT_VERBOSE,
                    (long)(!request->idempotent && (may_multiplex || destination.exclusive)));
 
   uint64_t now = uv_hrtime();
-  if (now - lane->used_at > PROBE_AFTER)
+  if (!request->idempotent || now - lane->used_at > PROBE_AFTER)
     fo_sockets_probe(lane);
   lane->used_at = now;
-  bool needs_name = lane->transfers > lane->socket_count && now >= lane->resolved_until &&
-                    !(may_multiplex && lane->socket_count);
-  if (needs_name && lane->scout)
-    return 0;
-  if (needs_name)
-    lane->scout = transfer;
-  if (launch(transfer))
+  if (!may_launch(lane, now) || launch(transfer, now))
     return 0;
   detach(transfer);
   return UV_ENOMEM;
@@ -384,8 +405,9 @@ void fo_transfer_resume(fo_transfer *transfer) {
 
 void fo_transfer_learn(fo_transfer *transfer, int version) {
   fo_lane *lane = transfer->lane;
-  if (lane && !lane->shard->family.exclusive)
-    lane->protocol = version >= 20 ? FO_PROTOCOL_MULTIPLEXED : FO_PROTOCOL_SERIAL;
+  if (!lane || lane->shard->family.exclusive)
+    return;
+  lane->protocol = version >= 20 ? FO_PROTOCOL_MULTIPLEXED : FO_PROTOCOL_SERIAL;
 }
 
 int64_t fo_transfer_uploaded(const fo_transfer *transfer) {

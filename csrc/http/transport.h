@@ -59,7 +59,9 @@ struct fo_transfer {
   bool repeat_refused;
   bool flush_due;
   bool opened_socket;
-  bool was_paused; /* it counts in its shard's `paused` from then on */
+  bool running;     /* it is not held back */
+  bool wants_fresh; /* a kept connection has let it down */
+  bool was_paused;  /* it counts in its shard's `paused` from then on */
 };
 
 bool fo_transport_init(fo_transport *transport, fo_engine *engine, uv_loop_t *loop);

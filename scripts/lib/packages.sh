@@ -38,6 +38,7 @@ is_present() {
     libnginx-mod-stream) compgen -G '/usr/lib*/nginx/modules/ngx_stream_module.so' ;;
     python3-httpbin) /usr/bin/python3 -c 'import importlib.util as u; assert u.find_spec("httpbin")' ;;
     procps) has ps ;;
+    libclang-rt-dev) compgen -G "$(clang --print-runtime-dir)/libclang_rt.fuzzer*" ;;
     tinyproxy-bin) has tinyproxy ;;
     *) has "$1" ;;
   esac &>/dev/null
