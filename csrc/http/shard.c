@@ -146,7 +146,7 @@ static fo_shard *open_shard(fo_connections *connections, const fo_destination *f
   curl_multi_setopt(multi, CURLMOPT_TIMERDATA, shard);
   curl_multi_setopt(multi, CURLMOPT_MAXCONNECTS, (long)MOST_IDLE);
   curl_multi_setopt(multi, CURLMOPT_PIPELINING,
-                    (long)(family->exclusive ? CURLPIPE_NOTHING : CURLPIPE_MULTIPLEX));
+                    (long)(family->may_multiplex ? CURLPIPE_MULTIPLEX : CURLPIPE_NOTHING));
   curl_multi_setopt(multi, (CURLMoption)MULTI_QUICK_EXIT, 1L);
 
   fo_engine *engine = connections->engine;
@@ -155,12 +155,16 @@ static fo_shard *open_shard(fo_connections *connections, const fo_destination *f
   return shard;
 }
 
+/* Given both kinds of connection to one host, libcurl 7.88 would multiplex on HTTP/1.1 too. */
+static bool same_family(const fo_destination *one, const fo_destination *other) {
+  return one->trust == other->trust && one->secure == other->secure &&
+         one->may_multiplex == other->may_multiplex && one->exclusive == other->exclusive;
+}
+
 static fo_shard *choose_shard(fo_connections *connections, const fo_destination *destination) {
   FO_EACH(link, &connections->shards) {
     fo_shard *shard = FO_CONTAINER(link, fo_shard, link);
-    if (shard_has_room(shard) && !retired(shard) && shard->family.trust == destination->trust &&
-        shard->family.secure == destination->secure &&
-        shard->family.exclusive == destination->exclusive)
+    if (shard_has_room(shard) && !retired(shard) && same_family(&shard->family, destination))
       return shard;
   }
   return open_shard(connections, destination);

@@ -31,7 +31,7 @@ typedef struct fo_shard {
   fo_link rest; /* in the pool's `resting` while it has no transfer */
   fo_connections *connections;
   CURLM *multi;
-  fo_destination family; /* of its first lane: later ones have the same trust, secure, exclusive */
+  fo_destination family; /* of its first lane: later ones differ only in their origin */
   fo_link sockets;
   fo_link unsettled; /* lanes that the transport has to see to in the next chore */
   fo_timer timer;

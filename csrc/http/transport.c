@@ -405,9 +405,8 @@ void fo_transfer_resume(fo_transfer *transfer) {
 
 void fo_transfer_learn(fo_transfer *transfer, int version) {
   fo_lane *lane = transfer->lane;
-  if (!lane || lane->shard->family.exclusive)
-    return;
-  lane->protocol = version >= 20 ? FO_PROTOCOL_MULTIPLEXED : FO_PROTOCOL_SERIAL;
+  if (lane && lane->shard->family.may_multiplex)
+    lane->protocol = version >= 20 ? FO_PROTOCOL_MULTIPLEXED : FO_PROTOCOL_SERIAL;
 }
 
 int64_t fo_transfer_uploaded(const fo_transfer *transfer) {
