@@ -53,7 +53,7 @@ end
 return function(settings)
   local server = origin.start()
   local node_absent = not process.succeeds(NODE_CHECK) and "needs Node 20 and npm" or nil
-  local count, warm_up = math.floor(COUNT * settings.scale), math.floor(WARM_UP * settings.scale)
+  local count = math.floor(COUNT * settings.scale)
 
   for _, job in ipairs(JOBS) do
     local base, version = server[job.base or "url"], job.version or 1.1
@@ -61,14 +61,14 @@ return function(settings)
     ---Every client takes the same arguments, after any of its own.
     local function contestant(name, absent, client, ...)
       local arguments = { ... }
-      for _, argument in ipairs({ base, job.in_flight, warm_up, count, version, server.ca_file }) do
+      for _, argument in ipairs({ base, job.in_flight, WARM_UP, count, version, server.ca_file }) do
         table.insert(arguments, argument)
       end
       local function run()
         local requests, _, figure = origin.count(server, function()
           return client(table.unpack(arguments))
         end)
-        assert(requests == warm_up + count, "the server counted " .. requests .. " requests")
+        assert(requests == WARM_UP + count, "the server counted " .. requests .. " requests")
         return figure
       end
       return { name = name, absent = absent, run = run }

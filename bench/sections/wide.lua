@@ -29,7 +29,7 @@ location /file/ { root .; }
 location /gzip/ { alias file/; gzip on; gzip_types *; }
 location = /close { keepalive_timeout 0; return 200 closed; }
 location = /redirect { return 302 /item/1; }
-location = /broken { return 500; }
+location = /broken { return 503; }
 location = /json { return 200 '{"id":1,"tags":["a","b"]}'; }
 location = /stall { limit_rate 1; return 200 stalled; }
 location = /length { return 200 $content_length; }

@@ -113,7 +113,7 @@ cases.count(
 )
 
 cases.count(
-  "get, status 500",
+  "get, status 503",
   1000,
   calls(function(base)
     return fanout.is_error(select(2, http.get(base .. "/broken")), "status")

@@ -26,6 +26,10 @@ function jobs.case(group, index, size, url, https, http2, ca_file, redis)
   local case = require("bench.wide." .. group)[index]
   local servers = { url = url, https = https, http2 = http2, ca_file = ca_file, redis = redis }
   local repeats = case.repeats or 1
+  if not case.repeats then
+    -- First-use costs would weigh on the small size alone, and so hide growth.
+    assert(fanout.run(case.body, math.ceil(case.size / 20), servers))
+  end
   return measure.cpu(size * repeats, function()
     for _ = 1, repeats do
       local done, err = fanout.run(case.body, size, servers)
