@@ -326,10 +326,10 @@ describe("fanout.mirrors", function()
 
   describe("download", function()
     local dir, upstream
-    lazy_setup(function()
+    setup(function()
       dir, upstream = process.tmpdir(), server.start()
     end)
-    lazy_teardown(function()
+    teardown(function()
       upstream:stop()
       process.remove(dir)
     end)
