@@ -6,6 +6,9 @@ local fanout = require("fanout")
 local fs = require("fanout.fs")
 local values = require("fanout.values")
 
+-- A queued task takes up a row, so past this many tasks the time queued is only given as a number.
+local MOST_TASKS_WITH_QUEUE = 1000
+
 local UTF8_SEQUENCES = {
   "^[\194-\223][\128-\191]",
   "^\224[\160-\191][\128-\191]",
@@ -55,15 +58,15 @@ local function sorted_by(tasks, field)
   return sorted
 end
 
----Tasks that do not overlap share a row, so a batch is as tall as its limit and not as its input.
----@param tasks table[]
+---Tasks that do not overlap share a row.
+---@param tasks table[] each is drawn from `shown_from` to `ended`
 ---@return table<integer, integer> row_of by task id
 ---@return integer rows
 local function assign_rows(tasks)
   local by_end, ended = sorted_by(tasks, "ended"), 1
   local row_of, free, rows = {}, {}, 0
-  for _, task in ipairs(sorted_by(tasks, "queued")) do
-    while by_end[ended].ended <= task.queued and row_of[by_end[ended].id] do
+  for _, task in ipairs(sorted_by(tasks, "shown_from")) do
+    while by_end[ended].ended <= task.shown_from and row_of[by_end[ended].id] do
       free[#free + 1] = row_of[by_end[ended].id]
       ended = ended + 1
     end
@@ -81,6 +84,9 @@ end
 local function details(span)
   local fields = { '"outcome":' .. quote(span.outcome) }
   fields[2] = ('"task":%d'):format(span.id or span.task)
+  if span.queued then
+    fields[3] = ('"queued_us":%.0f'):format(((span.started or span.ended) - span.queued) * 1e6)
+  end
   if span.parent then
     fields[#fields + 1] = ('"parent":%d'):format(span.parent)
   end
@@ -101,6 +107,9 @@ local function encode(spans)
     table.insert(span.type == "task" and tasks or waits, span)
     origin = math.min(origin, span.queued or span.started)
   end
+  for _, task in ipairs(tasks) do
+    task.shown_from = #tasks <= MOST_TASKS_WITH_QUEUE and task.queued or task.started or task.ended
+  end
   local row_of, rows = assign_rows(tasks)
 
   local events = { NAME:format(0, "process", "fanout") }
@@ -117,8 +126,10 @@ local function encode(spans)
 
   -- Of two slices with the same extent, a viewer puts the earlier in the file on top.
   for _, task in ipairs(tasks) do
-    add(task, "task", ("%s (%s)"):format(task.name, task.outcome), task.queued, task.ended)
-    add(task, "queued", "queued", task.queued, task.started or task.ended)
+    add(task, "task", ("%s (%s)"):format(task.name, task.outcome), task.shown_from, task.ended)
+    if task.shown_from ~= (task.started or task.ended) then
+      add(task, "queued", "queued", task.shown_from, task.started or task.ended)
+    end
   end
   for _, wait in ipairs(waits) do
     add(wait, "wait", wait.name, wait.started, wait.ended)

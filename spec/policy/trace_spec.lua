@@ -75,22 +75,23 @@ describe("fanout.trace", function()
     assert_nested()
   end)
 
-  it("shows the time spent queued for a pool", function()
+  it("shows the time spent queued for a pool or a limit", function()
     local pool = fanout.pool(1)
-    kit.run(fanout.trace, path, fanout.all, { 2, 1 }, function(seconds)
+    local function in_pool(seconds)
       return pool:run(fanout.sleep, seconds)
-    end)
-    local longest = 0
-    for _, slice in ipairs(slices("queued")) do
-      longest = math.max(longest, slice.dur)
     end
-    assert.equal(2000000, longest)
-    assert_nested()
+    for fn, limit in pairs({ [in_pool] = 2, [fanout.sleep] = 1 }) do
+      kit.run(fanout.trace, path, fanout.all, { 2, 1 }, fn, { limit = limit })
+      local queued = slices("queued")
+      assert.same({ 1, 2000000 }, { #queued, queued[1].dur })
+      assert_nested()
+    end
   end)
 
   it("gives a large batch about as many rows as its limit", function()
     fanout.trace(path, fanout.each, kit.range(2000), fanout.yield, { limit = 8 })
-    local rows = 0
+    local rows, tasks = 0, slices("task")
+    assert.is_true(tasks[#tasks].args.queued_us > 0)
     for _, slice in ipairs(slices()) do
       rows = math.max(rows, slice.tid)
     end
