@@ -59,14 +59,14 @@ local function sorted_by(tasks, field)
 end
 
 ---Tasks that do not overlap share a row.
----@param tasks table[] each is drawn from `shown_from` to `ended`
+---@param tasks table[]
 ---@return table<integer, integer> row_of by task id
 ---@return integer rows
 local function assign_rows(tasks)
-  local by_end, ended = sorted_by(tasks, "ended"), 1
+  local by_end, ended = sorted_by(tasks, "to"), 1
   local row_of, free, rows = {}, {}, 0
-  for _, task in ipairs(sorted_by(tasks, "shown_from")) do
-    while by_end[ended].ended <= task.shown_from and row_of[by_end[ended].id] do
+  for _, task in ipairs(sorted_by(tasks, "from")) do
+    while by_end[ended].to <= task.from do
       free[#free + 1] = row_of[by_end[ended].id]
       ended = ended + 1
     end
@@ -99,17 +99,37 @@ end
 local SLICE = '{"ph":"X","pid":1,"tid":%d,"cat":"%s","name":%s,"ts":%.0f,"dur":%.0f,"args":%s}'
 local NAME = '{"ph":"M","pid":1,"tid":%d,"name":"%s_name","args":{"name":"%s"}}'
 
----@param spans table[]
+---Gives each span its extent, `from` and `to`, in whole microseconds. None is empty, since some
+---viewers never close an empty slice, and no wait sticks out of its task.
+---@param tasks table[]
+---@param waits table[]
+local function measure(tasks, waits)
+  local function microseconds(time)
+    return math.floor((time - tasks[1].queued) * 1e6 + 0.5)
+  end
+
+  local by_id = {}
+  for _, task in ipairs(tasks) do
+    task.running = microseconds(task.started or task.ended)
+    task.from = #tasks <= MOST_TASKS_WITH_QUEUE and microseconds(task.queued) or task.running
+    task.to = math.max(microseconds(task.ended), task.from + 1)
+    by_id[task.id] = task
+  end
+  for _, wait in ipairs(waits) do
+    wait.from = microseconds(wait.started)
+    wait.to = math.max(microseconds(wait.ended), wait.from + 1)
+    by_id[wait.task].to = math.max(by_id[wait.task].to, wait.to)
+  end
+end
+
+---@param spans table[] the traced task first
 ---@return string json
 local function encode(spans)
-  local tasks, waits, origin = {}, {}, math.huge
+  local tasks, waits = {}, {}
   for _, span in ipairs(spans) do
     table.insert(span.type == "task" and tasks or waits, span)
-    origin = math.min(origin, span.queued or span.started)
   end
-  for _, task in ipairs(tasks) do
-    task.shown_from = #tasks <= MOST_TASKS_WITH_QUEUE and task.queued or task.started or task.ended
-  end
+  measure(tasks, waits)
   local row_of, rows = assign_rows(tasks)
 
   local events = { NAME:format(0, "process", "fanout") }
@@ -117,22 +137,20 @@ local function encode(spans)
     events[#events + 1] = NAME:format(row, "thread", "tasks")
   end
 
-  -- Both ends are rounded, not the length, or a slice could stick out of the one around it.
-  local function add(span, category, name, from, to)
-    from, to = math.floor((from - origin) * 1e6 + 0.5), math.floor((to - origin) * 1e6 + 0.5)
-    local row = row_of[span.id or span.task] or 0
+  local function add(span, category, name, to)
+    local row, from = row_of[span.id or span.task], span.from
     events[#events + 1] = SLICE:format(row, category, quote(name), from, to - from, details(span))
   end
 
   -- Of two slices with the same extent, a viewer puts the earlier in the file on top.
   for _, task in ipairs(tasks) do
-    add(task, "task", ("%s (%s)"):format(task.name, task.outcome), task.shown_from, task.ended)
-    if task.shown_from ~= (task.started or task.ended) then
-      add(task, "queued", "queued", task.shown_from, task.started or task.ended)
+    add(task, "task", ("%s (%s)"):format(task.name, task.outcome), task.to)
+    if task.from < task.running then
+      add(task, "queued", "queued", task.running)
     end
   end
   for _, wait in ipairs(waits) do
-    add(wait, "wait", wait.name, wait.started, wait.ended)
+    add(wait, "wait", wait.name, wait.to)
   end
   return '{"displayTimeUnit":"ms","traceEvents":[\n' .. table.concat(events, ",\n") .. "\n]}\n"
 end

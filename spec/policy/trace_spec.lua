@@ -36,7 +36,7 @@ describe("fanout.trace", function()
     return counts
   end
 
-  -- A viewer drops a slice that partly overlaps another of its row.
+  -- A viewer drops a slice that partly overlaps another of its row, and may not close an empty one.
   local function assert_nested()
     local open = {}
     for _, slice in ipairs(slices()) do
@@ -44,7 +44,7 @@ describe("fanout.trace", function()
       while #ends > 0 and ends[#ends] <= slice.ts do
         ends[#ends] = nil
       end
-      assert.is_true(slice.dur >= 0 and slice.ts + slice.dur <= (ends[#ends] or math.huge))
+      assert.is_true(slice.dur > 0 and slice.ts + slice.dur <= (ends[#ends] or math.huge))
       ends[#ends + 1], open[slice.tid] = slice.ts + slice.dur, ends
     end
   end
