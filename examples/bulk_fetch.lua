@@ -14,10 +14,28 @@ if not path or not limit or limit < 1 or limit % 1 ~= 0 then
   os.exit(2)
 end
 
+---Like `fs.lines`, but a lone CR ends a line too.
+---@return fun(): string?, any
+local function lines()
+  local next_line, next_part = fs.lines(path), function() end
+  return function()
+    local part = next_part()
+    if part then
+      return part
+    end
+    local line, err = next_line()
+    if not line then
+      return nil, err
+    end
+    next_part = (line .. "\r"):gmatch("([^\r]*)\r")
+    return next_part()
+  end
+end
+
 ---Iterates over the file's URLs, past byte-order marks, padding, blank lines and # comments.
 ---@return fun(): { line: integer, url: string }?, any
 local function entries()
-  local next_line, number = fs.lines(path), 0
+  local next_line, number = lines(), 0
   return function()
     while true do
       local line, err = next_line()

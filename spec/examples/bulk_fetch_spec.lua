@@ -25,16 +25,19 @@ describe("examples/bulk_fetch.lua", function()
     return results, code
   end
 
-  it("reads a list with a byte-order mark, CRLF, padding, comments and no last newline", function()
-    local first, second = site:url({ size = 100000 }), site:url({ status = 204 }) .. "/a b#c"
-    local results, code =
-      fetch("\239\187\191" .. first .. "\r\n\r\n \t\r\n# note\r\n  " .. second .. " \t")
-    assert.same({
-      { line = 1, url = first, ok = true, status = 200, bytes = 100000 },
-      { line = 5, url = second, ok = true, status = 204, bytes = 0 },
-    }, results)
-    assert.equal(0, code)
-  end)
+  it(
+    "reads a list with a byte-order mark, CR or CRLF, padding, comments and no last newline",
+    function()
+      local first, second = site:url({ size = 100000 }), site:url({ status = 204 }) .. "/a b#c"
+      local results, code =
+        fetch("\239\187\191" .. first .. "\r\n\r\n \t\r\n# note\r  " .. second .. " \t")
+      assert.same({
+        { line = 1, url = first, ok = true, status = 200, bytes = 100000 },
+        { line = 5, url = second, ok = true, status = 204, bytes = 0 },
+      }, results)
+      assert.equal(0, code)
+    end
+  )
 
   it("reports each failure, goes on, and exits with 1", function()
     local results, code = fetch(table.concat({
@@ -76,7 +79,7 @@ describe("examples/bulk_fetch.lua", function()
   it("needs no more memory for a long list and large bodies #uninstrumented", function()
     local function peak(count, size)
       site:retag()
-      local padded = site:url() .. "/" .. ("x"):rep(2000) .. "\n"
+      local padded = site:url() .. "/" .. ("x"):rep(6000) .. "\n"
       local last = site:url({ size = size, stall = "end" }) .. "\n" .. site:url({ stall = "head" })
       process.write(site.dir .. "/urls", padded:rep(count) .. last)
       local child = process.start(command(site.dir .. "/urls", 4))
@@ -87,6 +90,6 @@ describe("examples/bulk_fetch.lua", function()
       return process.read("/proc/" .. child.pid .. "/status"):match("VmHWM:%s*(%d+)") / 1024,
         child:stop()
     end
-    assert.near(peak(500, 1e6), (peak(10000, 1e8)), 8)
+    assert.near(peak(500, 1e6), (peak(3000, 1e8)), 8)
   end)
 end)

@@ -45,8 +45,7 @@ describe("against httpbin, the client", function()
   end)
 
   it("decodes gzip, deflate and brotli", function()
-    local brotli = wire.codings().brotli and "brotli"
-    for path, field in pairs({ gzip = "gzipped", deflate = "deflated", brotli = brotli }) do
+    for path, field in pairs({ gzip = "gzipped", deflate = "deflated", brotli = "brotli" }) do
       assert.matches('"' .. field .. '": ?true', assert(client:get("/" .. path)).body)
     end
   end)

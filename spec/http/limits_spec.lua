@@ -123,7 +123,7 @@ describe("an HTTP call's", function()
     end)
 
     it("counts decoded bytes", function()
-      for tool in pairs(wire.codings()) do
+      for tool in pairs(wire.CODINGS) do
         local url = site:compressed(tool, 100000)
         assert(http.get(url, { max_body = 100000 }))
         kit.fails("too_large", http.get(url, { max_body = 99999 }))

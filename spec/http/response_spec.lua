@@ -118,7 +118,7 @@ describe("an HTTP response", function()
       assert.equal(1, site:seen().connections)
     end)
 
-    for tool, coding in pairs(wire.codings()) do
+    for tool, coding in pairs(wire.CODINGS) do
       it("is asked for and decoded as " .. tool, function()
         local res = assert(http.get((site:compressed(tool, 300000))))
         assert.is_true(res.body == server.bytes(300000))
@@ -126,18 +126,14 @@ describe("an HTTP response", function()
       end)
 
       it("is a failure when its " .. tool .. " data ends early", function()
-        local url, file = site:compressed(tool, 3000000, { framing = "close" })
-        local whole = process.read(file)
-        process.write(file, whole:sub(1, math.floor(#whole * 0.7)))
-        local res, err = http.get(url)
-        kit.fails("network", res and #res.body, err)
+        local whole = process.read((select(2, site:compressed(tool, 300000))))
+        for _, size in ipairs({ math.floor(#whole * 0.7), #whole - 1 }) do
+          local script = { body = whole:sub(1, size), headers = "Content-Encoding: " .. coding }
+          local res, err = http.get(site:url(script))
+          kit.fails("network", res and #res.body, err)
+        end
       end)
     end
-
-    it("is asked for as brotli only if that can be decoded", function()
-      assert(http.get(site:url()))
-      assert.equal(wire.codings().brotli, site:last().headers["accept-encoding"]:match("br"))
-    end)
 
     it("is a failure when it is not the gzip that it claims to be", function()
       local res, err = http.get(site:url({ headers = "Content-Encoding: gzip", size = 100 }))

@@ -14,34 +14,38 @@ local server = require("spec.support.server")
 
 local wire = {}
 
--- Content codings by the program that makes them. libcurl can be built without brotli.
-function wire.codings()
-  require("fanout.http")
-  local brotli = process.read("/proc/self/maps"):find("libbrotlidec", 1, true)
-  return { gzip = "gzip", zstd = "zstd", brotli = brotli and "br" }
-end
+-- Content codings, by the program that makes each.
+wire.CODINGS = { gzip = "gzip", zstd = "zstd", brotli = "br" }
 
 local Site = {}
-Site.__index = Site
+
+-- Most specs need no folder, so it is made at first use.
+function Site.__index(site, name)
+  if name == "dir" then
+    site.dir = site.root .. "/" .. site.tag
+    process.check({ "mkdir", site.dir })
+    return site.dir
+  end
+  return Site[name]
+end
 
 function wire.site(hooks)
-  local site, root = setmetatable({}, Site), nil
+  local site = setmetatable({}, Site)
   hooks.setup(function()
-    root = process.tmpdir()
+    site.root = process.tmpdir()
     site.upstream = server.start()
     site.front = hooks.tls and gateway.start(site.upstream)
   end)
   hooks.before_each(function()
     site:retag()
-    site.dir = root .. "/" .. site.tag
-    process.check({ "mkdir", site.dir })
+    site.dir = nil
   end)
   hooks.teardown(function()
     if site.front then
       site.front:stop()
     end
     site.upstream:stop()
-    process.remove(root)
+    process.remove(site.root)
   end)
   return site
 end
@@ -97,17 +101,16 @@ function Site:release()
   return ask(self.upstream:release_url(self.tag))
 end
 
--- The URL of `text` as the program `tool` (gzip, brotli or zstd) compresses it. A number stands
+-- The URL, and the file, of the word `text` as the program `tool` compresses it. A number stands
 -- for that much of the scripted server's pattern.
-function Site:compressed(tool, text, script)
-  local file = ("%s/body.%s"):format(self.dir, tool)
-  local source = type(text) == "number" and wire.pattern(text)
-    or "printf %s " .. process.quote(text)
-  local level = tool == "brotli" and "-q 4 -w 22" or ""
-  process.check(("%s | %s -c %s >%s"):format(source, tool, level, process.quote(file)))
-  script = self:script(script)
-  script.file, script.headers = file, "Content-Encoding: " .. (tool == "brotli" and "br" or tool)
-  return self:url(script), file
+function Site:compressed(tool, text)
+  local file = ("%s/%s.%s"):format(self.root, text, tool)
+  if not process.read(file) then
+    local source = type(text) == "number" and wire.pattern(text) or "printf %s " .. text
+    local level = tool == "brotli" and "-q 4 -w 22" or ""
+    process.check(("%s | %s -c %s >%s"):format(source, tool, level, process.quote(file)))
+  end
+  return self:url({ file = file, headers = "Content-Encoding: " .. wire.CODINGS[tool] }), file
 end
 
 -- A shell command that prints server.bytes(size).

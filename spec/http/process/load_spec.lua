@@ -85,7 +85,7 @@ describe("an HTTP client under load #standalone", function()
       bounded(site:url({ size = SIZE }), "assert(http.download(url, path, { sha256 = sum }))")
     end)
 
-    for tool in pairs(wire.codings()) do
+    for tool in pairs(wire.CODINGS) do
       it("for a " .. tool .. " bomb past max_body", function()
         bounded(
           site:compressed(tool, SIZE),
