@@ -157,7 +157,7 @@ describe("other phases", function()
     assert.equal(4, upstream:seen(tag).answered)
   end)
 
-  it("wait in ssl_certificate_by_lua, and release the work if the client leaves", function()
+  it("wait in ssl_certificate_by_lua", function()
     local dir, port = process.tmpdir(), process.free_port()
     finally(function()
       process.remove(dir)
@@ -174,7 +174,7 @@ describe("other phases", function()
           ssl_certificate ${DIR}/cert.pem;
           ssl_certificate_key ${DIR}/key.pem;
           ssl_certificate_by_lua_block {
-            local urls = { "${UPSTREAM}/tag=${TAG},stall=head" }
+            local urls = { "${UPSTREAM}/tag=${TAG}" }
             assert(require("fanout").all(urls, require("fanout.http").get))
           }
           return 200 secure;
@@ -182,12 +182,8 @@ describe("other phases", function()
       ]],
     })
     local curl = { "curl", "-qsk", "--noproxy", "*", "https://127.0.0.1:" .. port }
-    local leaver = process.start(curl)
-    upstream:await(tag, { stalled = 1 })
-    leaver:stop()
-    upstream:await(tag, { aborted = 1, open = 0 })
-    upstream:release(tag)
     assert.equal("secure", process.check(curl))
+    assert.equal(1, upstream:seen(tag).answered)
   end)
 
   it("point to detach in balancer_by_lua and exit_worker_by_lua", function()

@@ -268,7 +268,6 @@ describe("a task's own coroutine", function()
   end)
 
   it("fails the task when it raises inside coroutine.wrap", function()
-    site.may_log("from the wrap")
     local err = kit.raises(fanout.all, {
       kit.after(3600),
       function()
@@ -279,7 +278,8 @@ describe("a task's own coroutine", function()
         end)()
       end,
     })
-    kit.contains(err, "from the wrap")
+    kit.contains(err, "coroutine.wrap")
+    site.logged("from the wrap")
     assert.equal(1, #events)
   end)
 end)

@@ -14,9 +14,15 @@ describe("an uncaught engine error reaches the error log with its message:", fun
   end
 
   it("assert around a combinator at the top of a handler", function()
-    local _, err = fanout.all({ kit.after(3600) }, { timeout = 0.001 })
-    assert_logged(err.message, function()
+    assert_logged("timed out after 0.001 s", function()
       plain_assert(fanout.all({ kit.after(3600) }, { timeout = 0.001 }))
+    end)
+  end)
+
+  it("assert around a combinator that also returns the key that failed", function()
+    local url = site.url({ status = 503 })
+    assert_logged(select(2, http.get(url)).message, function()
+      plain_assert(fanout.all({ url }, http.get))
     end)
   end)
 

@@ -68,7 +68,7 @@ describe("the requests of a worker", function()
   it("wait for a future that another resolves, which is no deadlock", function()
     local future = fanout.future()
     local client = site.open(function()
-      ngx.print(future:wait())
+      ngx.print(fanout.run(future.wait, future))
     end)
     site.await("the request to wait", function()
       return fanout.stats().tasks > 0

@@ -31,8 +31,8 @@ function host.send(web, path)
       length = tonumber(line:match("^Content%-Length: (%d+)")) or length
       line, err = client:receive()
     end
-    local body
-    if line then
+    local body = length == 0 and "" or nil
+    if line and not body then
       body, err = client:receive(length or "*a")
     end
     client:close()

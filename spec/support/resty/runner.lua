@@ -128,10 +128,11 @@ end
 --- The content handler.
 function runner.serve()
   local query, failures, reply = ngx.req.get_uri_args(), {}, {}
+  local expected_log = site.begin()
   attempt(failures, function()
     reply = commands[query.command](query, failures)
   end)
-  reply.failures, reply.expected_log = failures, site.reset()
+  reply.failures, reply.expected_log = failures, expected_log
   local body = cjson.encode(reply)
   -- A program that a spec started holds this connection open, so its end cannot mark the body's.
   ngx.header.content_length = #body

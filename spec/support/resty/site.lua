@@ -6,7 +6,7 @@ local server = require("spec.support.server")
 
 local site = {}
 
-local PATIENCE = 20
+local PATIENCE = 10
 
 local handlers, expected_log, log_start, tags = {}, {}, 0, 0
 local ports = {}
@@ -15,16 +15,15 @@ local function error_log()
   return process.read(ngx.config.prefix() .. "error.log")
 end
 
---- Ends a spec, and returns the texts that it allowed in the error log.
-function site.reset()
-  local expected = expected_log
+--- Begins a spec, and returns the list of texts that it will allow in the error log.
+function site.begin()
   expected_log, log_start = {}, #error_log()
   ports = {
     own = ngx.var.server_port,
     upstream = ngx.var.upstream_port,
     redis = ngx.var.redis_port,
   }
-  return expected
+  return expected_log
 end
 
 --- Polls until `condition` gives a true value, and returns that.
@@ -127,7 +126,7 @@ end
 
 --- Waits until the upstream has these counts for the tag, and returns all that it saw.
 function site.seen(tag, counts)
-  local script = { control = "await", tag = tag }
+  local script = { control = "await", tag = tag, timeout = PATIENCE }
   for name, count in pairs(counts or {}) do
     script[name] = count
   end

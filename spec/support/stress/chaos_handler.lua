@@ -58,7 +58,10 @@ local finite = {
     return true
   end,
   function(plan)
-    return select(2, coroutine.resume(coroutine.create(echo), plan))
+    -- ngx_lua holds no reference to a coroutine that waits, so the collector would take it.
+    local nested = coroutine.create(echo)
+    plan.anchors[nested] = true
+    return select(2, coroutine.resume(nested, plan))
   end,
 }
 
@@ -240,6 +243,7 @@ function handler.serve()
     origin = "http://127.0.0.1:" .. ngx.var.upstream_port,
     redis_port = ngx.var.redis_port,
     running = 0,
+    anchors = {},
   }
   plan.tree, plan.pause = grow(plan, 3), plan.pick(4) / 1000
   ngx.ctx.plan = plan

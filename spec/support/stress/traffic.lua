@@ -39,7 +39,11 @@ local troubles = {
   end,
   function(origin)
     local url = origin .. "/tag=stalled,stall=body,size=65536"
-    assert(assert(http.get(url, { stream = true })):read())
+    local function lose_interest()
+      assert(assert(http.get(url, { stream = true })):read())
+      return nil, fanout.error("invalid", "the stream is left open")
+    end
+    expect("invalid", fanout.run(lose_interest))
   end,
 }
 

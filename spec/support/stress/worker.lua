@@ -17,6 +17,7 @@ local SERVER = [[
   lua_check_client_abort on;
   location = /work { content_by_lua_block { require("${HANDLER}").serve() } }
   location = /small { content_by_lua_block { require("fanout").sleep(0.001) ngx.print("small") } }
+  location = /dump { content_by_lua_block { ngx.print(require("fanout").dump()) } }
   location = /gauge {
     content_by_lua_block {
       local pool = require("${HANDLER}").pool
@@ -50,6 +51,9 @@ function worker.run(job)
     host.check_log(web, job.expected_log)
     return job.total() - before, reading
   end, job.report)
+  if not ok then
+    result = result .. "\nlive tasks:\n" .. host.get(web, "/dump")
+  end
   local clean, complaint = pcall(host.finish, web, job.expected_log)
   upstream:stop()
   store:stop()
