@@ -163,6 +163,23 @@ describe("on_failure", function()
     end
   end
 
+  it_virtually("hears of the entries that a failing iterator cuts short", function()
+    local log, steps = {}, { after(1, nil, "unreadable"), after(0, "b"), after(0, "a") }
+    local value, err = fanout.each(
+      function()
+        return table.remove(steps)()
+      end,
+      after(9),
+      {
+        on_result = kit.never,
+        on_failure = function(_, _, item)
+          log[#log + 1] = item
+        end,
+      }
+    )
+    assert.same({ nil, "unreadable", { "a", "b" } }, { value, err, log })
+  end)
+
   it_virtually("hears nothing of entries that never started", function()
     local log = {}
     local options = { limit = 1, timeout = 1, on_result = kit.never, on_failure = recorder(log) }

@@ -150,9 +150,15 @@ describe("an iterator", function()
     assert.same({ 1, 2 }, ran)
   end)
 
-  it_virtually("does not hold up a stop while it waits for an item that may never come", function()
-    kit.fails("aborted", fanout.each(after(1000, "item"), kit.never, { stop = kit.abort_after(3) }))
-    assert.equal(3, kit.elapsed())
+  it_virtually("does not lose the item that it was fetching when the stop came", function()
+    local ran = {}
+    kit.fails(
+      "aborted",
+      fanout.each(counter(9, {}, 2), function(item)
+        ran[#ran + 1] = item
+      end, { stop = kit.abort_after(3) })
+    )
+    assert.same({ 1, 2 }, ran)
   end)
 end)
 

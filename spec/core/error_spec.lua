@@ -78,7 +78,8 @@ for name, carry in pairs(carriers) do
       for _, err in ipairs({ "plain text", {}, 42, false, fanout.error("timeout", "mine") }) do
         assert.equal(err, kit.raises(carry, kit.raise_after(1, err)))
       end
-      assert.is_nil(kit.raises(carry, kit.raise_after(1, nil)))
+      -- Lua 5.5 turns a raised nil into a message.
+      assert.equal(kit.raises(error), kit.raises(carry, kit.raise_after(1, nil)))
     end)
 
     it_virtually("a returned failure is returned unchanged", function()
