@@ -124,6 +124,22 @@ describe("HTTP", function()
       site:await({ active = 0 })
     end)
 
+    it("close after a long idle time", function()
+      assert(http.get(site:url({}, site:another())))
+      kit.run(fanout.sleep, 300)
+      site:meet({ connections = 1, open = 0 })
+    end)
+
+    it("do not answer a request with bytes that came unasked before it", function()
+      local origin = site:another()
+      local function reply(body)
+        return wire.raw({ "HTTP/1.1 200 OK", "Content-Length: 5" }, body)
+      end
+      local url = site:url({ raw = reply("first") .. reply("stale"), keep = true }, origin)
+      assert.equal("first", assert(http.get(url)).body)
+      assert.equal("fresh", assert(http.get(site:url({ body = "fresh" }, origin))).body)
+    end)
+
     it("count as transfers only while in use", function()
       fanout.run(function()
         local task = fanout.spawn(http.get, site:url({ stall = "head" }))

@@ -110,6 +110,16 @@ describe("http.download", function()
       assert.same({ MIB }, calls[#calls])
     end)
 
+    it("with no total that the decoded bytes would pass", function()
+      local last
+      assert(http.download(site:compressed("gzip", MIB), path, {
+        on_progress = function(bytes, total)
+          last = { bytes, total or bytes }
+        end,
+      }))
+      assert.same({ MIB, MIB }, last)
+    end)
+
     it("while the body is still arriving", function()
       local controller = fanout.controller()
       local opts = { signal = controller.signal, timeout = 10 }

@@ -105,6 +105,13 @@ describe("an HTTP request", function()
       )
     end)
 
+    it("cannot misstate the length of the body", function()
+      for _, headers in ipairs({ { ["Content-Length"] = "2" }, { ["Content-Length"] = "99" } }) do
+        assert(http.post(site:url(), { body = "whole", headers = headers, timeout = 5 }))
+        assert.equal("whole", site:last().body)
+      end
+    end)
+
     it("are refused with CR, LF or NUL in a name or a value", function()
       for _, byte in ipairs({ "\r", "\n", "\0", "\r\n" }) do
         local text = "a" .. byte .. "X-Injected: 1"

@@ -145,6 +145,40 @@ describe("an HTTP stream", function()
     assert.equal(server.bytes(64), wire.drain(res))
   end)
 
+  it("raises for a second reader, and loses nothing to it", function()
+    fanout.run(function()
+      local res = open_stalled()
+      local reader = fanout.spawn(wire.drain, res)
+      site:meet({ stalled = 1 })
+      kit.raises(res.read, res)
+      site:release()
+      assert.equal(server.bytes(64), reader:wait())
+    end)
+  end)
+
+  it("raises for a method called with a dot", function()
+    local res = open_stalled()
+    for _, method in ipairs({ "read", "close" }) do
+      kit.misuse(function()
+        res[method]()
+      end)
+    end
+    res:close()
+  end)
+
+  it("is shown to `verify`, and closed if that refuses it", function()
+    local function wants(status)
+      return {
+        verify = function(res)
+          return res.status == status
+        end,
+      }
+    end
+    kit.fails("verify", open({ size = 64, stall = "body" }, wants(201)))
+    site:await({ aborted = 1, open = 0 })
+    assert.equal("ok", wire.drain(assert(open({}, wants(200)))))
+  end)
+
   describe("closes", function()
     it("on close(), which may be called again", function()
       local res = open_stalled()

@@ -74,6 +74,15 @@ describe("HTTPS", function()
     assert.equal(400, kit.fails("status", get("mutual")).status)
   end)
 
+  it("does not present that certificate to another origin that it is redirected to", function()
+    local front = site.front
+    local tls =
+      { ca_file = front.tls.ca_file, cert_file = front.cert_file, key_file = front.key_file }
+    local res =
+      assert(get("h1", { redirect = site:url({}, "mutual") }, { tls = tls, accept = true }))
+    assert.same({ 400 }, { res.status, res.headers["x-client"] })
+  end)
+
   it("is followed to from HTTP, as another origin", function()
     local opts = { tls = site.front.tls, headers = { ["X-Api-Key"] = "secret" } }
     assert.equal(2, assert(http.get(site:url({ redirect = site:url({}, "h2") }), opts)).version)
@@ -131,6 +140,12 @@ describe("HTTPS", function()
         "",
         assert(http.head(site:url({ size = 10 }, "h2"), { tls = site.front.tls })).body
       )
+    end)
+
+    it("downloads a file", function()
+      local opts = { tls = site.front.tls, sha256 = wire.sha256(3000000) }
+      assert(http.download(site:url({ size = 3000000 }, "h2"), site.dir .. "/file", opts))
+      assert.is_true(process.read(site.dir .. "/file") == server.bytes(3000000))
     end)
 
     it("fails for a stream that is cut short", function()
