@@ -1,0 +1,287 @@
+local descriptors = require("spec.io.support.descriptors")
+local fanout = require("fanout")
+local fs = require("fanout.fs")
+local isolated = require("spec.support.isolated")
+local kit = require("spec.support.kit")
+local process = require("spec.support.process")
+
+describe("fs", function()
+  local dir, path
+  before_each(function()
+    dir = process.tmpdir()
+    path = dir .. "/file"
+  end)
+  after_each(function()
+    process.remove(dir)
+  end)
+
+  local function fails_with(code, ...)
+    local err = kit.fails("io", ...)
+    assert.equal(code, err.code)
+    return err
+  end
+
+  local function mode_of(file)
+    return process.check({ "stat", "--printf=%a", file })
+  end
+
+  describe("read", function()
+    it("returns every byte, whatever the size", function()
+      assert.equal(fs, fanout.fs)
+      for _, size in ipairs({ 0, 1, 262143, 262144, 262145, 3000000 }) do
+        local data = ("\0\r\n\255abc"):rep(math.ceil(size / 7)):sub(1, size)
+        process.write(path, data)
+        assert.is_true(data == fs.read(path))
+      end
+      assert.equal(0, descriptors.count(dir))
+    end)
+
+    it("reads files that give no size", function()
+      kit.contains(fs.read("/proc/self/status"), "VmRSS")
+      assert.equal("", fs.read("/dev/null"))
+    end)
+
+    it("serves as a mapper", function()
+      process.write(dir .. "/a", "A")
+      process.write(dir .. "/b", "B")
+      assert.same({ "A", "B" }, fanout.all({ dir .. "/a", dir .. "/b" }, fs.read))
+    end)
+
+    it("says which path failed and why", function()
+      kit.contains(fails_with("ENOENT", fs.read(path)), path)
+      fails_with("EISDIR", fs.read(dir))
+      process.write(path, "x")
+      fails_with("EINVAL", fs.read(path .. "\0.txt"))
+      assert.equal(0, descriptors.count(dir))
+    end)
+
+    it("waits for a FIFO's writer and reads until it leaves", function()
+      process.check({ "mkfifo", path })
+      local writer = process.start("{ printf a; sleep 0.05; printf b; } >" .. path)
+      assert.equal("ab", fs.read(path))
+      writer:stop()
+    end)
+
+    it("is cancelled on silent FIFOs, which hold no thread and stay open no longer", function()
+      process.check({ "mkfifo", path })
+      process.write(dir .. "/other", "free")
+      local answer = fanout.race(kit.range(21), function(index)
+        if index <= 20 then
+          return fs.read(path)
+        end
+        descriptors.await(path, 20)
+        kit.contains(fanout.dump(), path)
+        return fs.read(dir .. "/other")
+      end)
+      assert.equal("free", answer)
+      assert.equal(0, descriptors.count(path))
+    end)
+
+    it("is cancelled part of the way through a large file", function()
+      process.check({ "truncate", "-s", "1G", path })
+      kit.fails("timeout", fanout.timeout(0.005, fs.read, path))
+      descriptors.await(path, 0)
+    end)
+  end)
+
+  describe("write", function()
+    it("creates and replaces a file, and leaves nothing beside it", function()
+      assert.is_true(fs.write(path, "a longer\0text"))
+      assert.equal("a longer\0text", process.read(path))
+      assert.is_true(fs.write(path, ""))
+      assert.equal("", process.read(path))
+      assert.same({ "file" }, process.list(dir))
+      assert.equal(0, descriptors.count(dir))
+    end)
+
+    it("gives a new file the usual permissions, and keeps those of an old one", function()
+      process.write(dir .. "/plain", "")
+      assert(fs.write(path, "new"))
+      assert.equal(mode_of(dir .. "/plain"), mode_of(path))
+      for _, mode in ipairs({ "600", "775" }) do
+        process.check({ "chmod", mode, path })
+        assert(fs.write(path, mode))
+        assert.equal(mode, mode_of(path))
+      end
+    end)
+
+    it("writes through symbolic links, even to a file that is yet to be made", function()
+      process.check("mkdir sub && ln -s sub/next file && ln -s ../real sub/next", { cwd = dir })
+      for _, data in ipairs({ "first", "second" }) do
+        assert(fs.write(path, data))
+        assert.equal(data, process.read(dir .. "/real"))
+      end
+      assert.equal("sub/next\n", process.check({ "readlink", path }))
+    end)
+
+    it("takes the longest name that the system does", function()
+      local longest = dir .. "/" .. ("n"):rep(255)
+      assert(fs.write(longest, "x"))
+      assert.equal("x", process.read(longest))
+      fails_with("ENAMETOOLONG", fs.write(longest .. "n", "x"))
+    end)
+
+    it("refuses what it cannot replace", function()
+      process.check("mkfifo file && ln -s loop loop", { cwd = dir })
+      fails_with("ENOTSUP", fs.write(path, "x"))
+      fails_with("EISDIR", fs.write(dir, "x"))
+      fails_with("ELOOP", fs.write(dir .. "/loop", "x"))
+      fails_with("ENOENT", fs.write(dir .. "/missing/file", "x"))
+      fails_with("ENOENT", fs.write("", "x"))
+      fails_with("EINVAL", fs.write(dir .. "/a\0b", "x"))
+      assert.same({ "file", "loop" }, process.list(dir))
+    end)
+
+    it("never shows a reader part of a file", function()
+      local versions = { ("a"):rep(300000), ("b"):rep(200000) }
+      assert(fs.write(path, versions[1]))
+      assert(fanout.each(kit.range(40), function(index)
+        if index % 4 == 0 then
+          return fs.write(path, versions[index % 8 == 0 and 1 or 2])
+        end
+        local found = fs.read(path)
+        assert.is_true(found == versions[1] or found == versions[2])
+      end, { limit = 8 }))
+    end)
+
+    it("leaves one whole version and no temporary file, whenever it is cancelled", function()
+      local data = ("x"):rep(8000000)
+      for _, delay in ipairs({ 0, 0.0005, 0.002, 0.005, 0.01 }) do
+        process.write(path, "old")
+        fanout.timeout(delay, fs.write, path, data)
+        local found = process.read(path)
+        assert.same({ "file" }, process.list(dir))
+        assert.is_true(found == "old" or found == data)
+        descriptors.await(dir, 0)
+        assert.is_true(found == process.read(path))
+      end
+    end)
+
+    it("keeps the old file when the disk takes only part of the new #standalone", function()
+      process.write(path, "old")
+      local source = [[
+        assert.equal("EFBIG", kit.fails("io", fanout.fs.write(path, ("x"):rep(3e6))).code)
+      ]]
+      isolated.run(source, { path = path }, { limits = "-f 1000" })
+      assert.equal("old", process.read(path))
+      assert.same({ "file" }, process.list(dir))
+    end)
+  end)
+
+  describe("lines", function()
+    local function lines_of(text)
+      process.write(path, text)
+      local lines = {}
+      for line in fs.lines(path) do
+        lines[#lines + 1] = line
+      end
+      return lines
+    end
+
+    local function write_large()
+      process.write(path, ("a line of text\n"):rep(100000))
+    end
+
+    it("takes files as people save them", function()
+      assert.same({}, lines_of(""))
+      assert.same({ "" }, lines_of("\n"))
+      assert.same({ "a", "", "b" }, lines_of("a\n\nb"))
+      assert.same({ "a", "", "b" }, lines_of("\239\187\191a\r\n\r\nb\r\n"))
+      assert.same({}, lines_of("\239\187\191"))
+      assert.same({ "\239\187" }, lines_of("\239\187"))
+      assert.same({ "a\rb\0", "\239\187\191c" }, lines_of("a\rb\0\n\239\187\191c\n"))
+    end)
+
+    it("keeps lines whole across blocks", function()
+      local expected = { ("l"):rep(262143), ("m"):rep(700000) }
+      for index = 3, 60000 do
+        expected[index] = tostring(index)
+      end
+      local found = lines_of(table.concat(expected, "\r\n"))
+      assert.is_true(table.concat(expected, "|") == table.concat(found, "|"))
+    end)
+
+    it("gives the lines before one that is too long, and then names the limit", function()
+      local longest = ("x"):rep(16 * 1024 * 1024)
+      process.write(path, longest .. "\r\n" .. longest .. "x\nlast\n")
+      local next_line = fs.lines(path)
+      assert.equal(#longest, #next_line())
+      kit.contains(kit.fails("too_large", next_line()), "16 MiB")
+      kit.fails("too_large", next_line())
+      kit.fails("too_large", fs.lines("/dev/zero")())
+      assert.equal(0, descriptors.count(path))
+    end)
+
+    it("returns a read error to a caller and to a combinator", function()
+      fails_with("EISDIR", fs.lines(dir)())
+      fails_with("ENOENT", fanout.each(fs.lines(path), error))
+    end)
+
+    it("raises a read error in a for loop, which would take it for the end", function()
+      local err = kit.raises(function()
+        for line in fs.lines(path) do
+          error("read " .. line)
+        end
+      end)
+      assert.equal("ENOENT", kit.is_kind("io", err).code)
+    end)
+
+    it("gives a FIFO's lines as they come", function()
+      process.check({ "mkfifo", path })
+      local writer = process.start("{ echo first; sleep 60; } >" .. path)
+      local next_line = fs.lines(path)
+      assert.equal("first", next_line())
+      kit.fails("timeout", fanout.timeout(0.01, next_line))
+      assert.equal(0, descriptors.count(path))
+      fails_with("ECANCELED", next_line())
+      writer:stop()
+    end)
+
+    it("gives each line once to tasks that share it", function()
+      process.write(path, table.concat(kit.range(200000), "\n"))
+      local next_line, sum = fs.lines(path), 0
+      assert(fanout.each(kit.range(4), function()
+        for line in next_line do
+          sum = sum + tonumber(line)
+        end
+      end))
+      assert.equal(200000 * 200001 / 2, sum)
+    end)
+
+    it("closes the file when the task that left it half read ends", function()
+      write_large()
+      local next_line = fs.lines(path)
+      fanout.run(function()
+        assert.same({ nil, "bad", 1 }, { fanout.all(next_line, kit.after(0, nil, "bad")) })
+      end)
+      descriptors.await(path, 0)
+      fails_with("ECANCELED", fanout.each(next_line, function() end))
+    end)
+
+    it("closes the file after a break", function()
+      write_large()
+      local function first_line()
+        for line in fs.lines(path) do -- luacheck: ignore 512
+          return line
+        end
+      end
+      assert.equal("a line of text", first_line())
+      if _VERSION == "Lua 5.1" then
+        kit.memory()
+      end
+      assert.equal(0, descriptors.count(path))
+    end)
+  end)
+
+  it("raises for arguments of the wrong type", function()
+    kit.misuse(function()
+      fs.read(nil)
+    end, "the path must be a string")
+    kit.misuse(function()
+      fs.write(path, {})
+    end, "the data must be a string")
+    kit.misuse(function()
+      fs.lines(true)
+    end, "the path must be a string")
+  end)
+end)

@@ -1,0 +1,73 @@
+local Peer = require("spec.io.support.peer")
+local isolated = require("spec.support.isolated")
+local process = require("spec.support.process")
+local resolver = require("spec.support.resolver")
+
+describe("in a process of its own #standalone,", function()
+  local peer, names
+  lazy_setup(function()
+    peer, names = Peer.start(), resolver.build()
+  end)
+  lazy_teardown(function()
+    peer:stop()
+    names.remove()
+  end)
+
+  it("sockets share the look-up of a name, and report an unknown one", function()
+    local source = [[
+      assert.equal(20, fanout.each(kit.range(20), function()
+        return fanout.tcp():connect("200.found.test", port)
+      end))
+      assert.same({ nil, "host not found" }, { fanout.tcp():connect("unknown.test", port) })
+    ]]
+    isolated.run(source, { port = peer.port }, { env = names.env })
+    assert.same({ "200.found.test", "unknown.test" }, names.take())
+  end)
+
+  it("look-ups that hang hold up neither an abort, nor files, nor the exit", function()
+    local source = [[
+      kit.fails("timeout", fanout.each(kit.range(8), function(index)
+        return fanout.tcp():connect((600000 + index) .. ".found.test", port)
+      end, { timeout = 0.05 }))
+      assert.equal("", fanout.fs.read("/dev/null"))
+    ]]
+    isolated.run(source, { port = peer.port }, { env = names.env })
+    names.take()
+  end)
+
+  it("running out of descriptors is an error that passes #uninstrumented", function()
+    local source = [[
+      local fs, socket, held = fanout.fs, fanout.tcp(), {}
+      assert(fs.read("/dev/null"))
+      repeat
+        local file = io.open("/dev/null")
+        held[#held + 1] = file
+      until not file
+      assert.equal("EMFILE", kit.fails("io", fs.read("/dev/null")).code)
+      assert.same({ nil, "too many open files" }, { socket:connect("127.0.0.1", port) })
+      held[1]:close()
+      assert.equal(1, socket:connect("127.0.0.1", port))
+    ]]
+    isolated.run(source, { port = peer.port }, { limits = "-n 64" })
+  end)
+
+  it("the state can close with files and sockets in use", function()
+    local dir = process.tmpdir()
+    process.check({ "mkfifo", dir .. "/fifo" })
+    local source = [[
+      local socket = fanout.tcp()
+      assert(socket:connect("127.0.0.1", port))
+      fanout.run(function()
+        fanout.spawn(socket.receive, socket)
+        fanout.spawn(fanout.fs.read, dir .. "/fifo")
+        fanout.spawn(fanout.fs.write, dir .. "/file", ("x"):rep(5e7))
+        fanout.yield()
+        os.exit(0, true)
+      end)
+    ]]
+    isolated.run(source, { port = peer.port, dir = dir })
+    os.remove(dir .. "/file")
+    assert.same({ "fifo" }, process.list(dir))
+    process.remove(dir)
+  end)
+end)

@@ -1,0 +1,245 @@
+local Peer = require("spec.io.support.peer")
+local fanout = require("fanout")
+local kit = require("spec.support.kit")
+local process = require("spec.support.process")
+local server = require("spec.support.server")
+
+describe("tcp", function()
+  local peer
+  lazy_setup(function()
+    peer = Peer.start()
+  end)
+  lazy_teardown(function()
+    peer:stop()
+  end)
+  after_each(function()
+    peer:await(0)
+  end)
+
+  describe("returns what LuaSocket does", function()
+    local function compare(name, order, text, calls)
+      it(name, function()
+        local function results(new)
+          local socket, all = peer:open(order, text, new), {}
+          for index, call in ipairs(calls) do
+            all[index] = { socket[call[1]](socket, kit.unpack(call, 2, 4)) }
+          end
+          socket:close()
+          return all
+        end
+        assert.same(results(require("socket").tcp), results(fanout.tcp))
+      end)
+    end
+    local R = "receive"
+
+    compare("for lines", "tell", "a\r\n\nb\rc\0\nrest", { { R }, { R, "*l" }, { R }, { R }, { R } })
+    compare("for counts", "tell", "ab\r\ncde", { { R, 0 }, { R, 4 }, { R, "1" }, { R, 9 } })
+    compare("for all that is left", "tell", "a\r\nb", { { R, 1 }, { R, "*a" }, { R, "*a" } })
+    compare("for bytes that come one by one", "drip", "one\r\ntwo", { { R }, { R, 3 } })
+    compare("for prefixes", "tell", "a\nbcdef", {
+      { R, "*l", ">" },
+      { R, 3, ">" },
+      { R, 1, ">>" },
+      { R, 9, ">" },
+    })
+    compare("for timeouts", "say", "a\npart", {
+      { R },
+      { "settimeout", 0.01 },
+      { R },
+      { R, 1, "part" },
+      { "settimeout", 0 },
+      { R, "*a" },
+    })
+    compare("for parts of a string", "echo", "", {
+      { "send", "abcdef", 2, 3 },
+      { "send", "abcdef", -2 },
+      { "send", "abcdef", 0, 99 },
+      { "send", "abcdef", 5, 2 },
+      { "send", "" },
+      { "send", 12 },
+      { R, 12 },
+    })
+    compare("for options and closing", "echo", "", {
+      { "setoption", "keepalive", true },
+      { "setoption", "tcp-nodelay", false },
+      { "setoption", "linger", { on = true, timeout = 0 } },
+      { "close" },
+      { "close" },
+      { R },
+      { "send", "x" },
+    })
+    compare("for a half-closed socket", "echo", "", { { "shutdown", "send" }, { R } })
+    compare("for a reset", "reset", "", { { R } })
+  end)
+
+  it("reports a refused connection, and can connect afterwards", function()
+    local socket = fanout.tcp()
+    assert.same({ nil, "connection refused" }, { socket:connect(peer.host, process.free_port()) })
+    assert.same({ nil, "host not found" }, { socket:connect(peer.host .. "\0x", peer.port) })
+    assert.equal(1, socket:setoption("keepalive", true))
+    assert.equal(1, socket:connect(peer.host, tostring(peer.port)))
+    assert.same({ nil, "already connected" }, { socket:connect(peer.host, peer.port) })
+    socket:close()
+  end)
+
+  it("connects over IPv6", function()
+    local other = Peer.start("::1")
+    local socket = other:open("tell", "six\n")
+    assert.equal("six", socket:receive())
+    socket:close()
+    other:stop()
+  end)
+
+  it("times out, or is cancelled, while connecting", function()
+    local upstream = server.start()
+    finally(function()
+      upstream:stop()
+    end)
+    local port, socket = upstream:listen({ full = true }), fanout.tcp()
+    kit.fails("timeout", fanout.timeout(0.01, socket.connect, socket, "127.0.0.1", port))
+    socket:settimeout(0.01)
+    assert.same({ nil, "timeout" }, { socket:connect("127.0.0.1", port) })
+  end)
+
+  it("sends in one task while another receives", function()
+    local socket, data = peer:open("echo"), server.bytes(20000000)
+    local results = assert(fanout.all({
+      function()
+        return socket:send(data)
+      end,
+      function()
+        return socket:receive(#data)
+      end,
+    }))
+    assert.equal(#data, results[1])
+    assert.is_true(data == results[2])
+    socket:close()
+  end)
+
+  it("says how far a send got before its timeout", function()
+    local socket, data = peer:open("deaf"), ("x"):rep(30000000)
+    socket:settimeout(0.02)
+    local sent, err, reached = socket:send(data)
+    assert.same({ nil, "timeout" }, { sent, err })
+    assert.is_true(reached > 0 and reached < #data)
+    socket:close()
+  end)
+
+  it("survives sending to a peer that has gone", function()
+    local socket = peer:open("tell", "bye\n")
+    assert.equal("bye\n", socket:receive("*a"))
+    process.wait_for("the send to fail", function()
+      return not socket:send("x")
+    end)
+    assert.same({ nil, "closed", 0 }, { socket:send("x") })
+    socket:close()
+  end)
+
+  it("refuses a line past the limit, and closes", function()
+    local line, err = peer:open("flood"):receive()
+    assert.is_nil(line)
+    kit.contains(err, "16 MiB")
+  end)
+
+  it("lets a deadline pass while the peer is always ready", function()
+    local socket = peer:open("flood")
+    kit.fails(
+      "timeout",
+      fanout.timeout(0.02, function()
+        while socket:receive(0) do
+          socket:receive(1)
+        end
+      end)
+    )
+  end)
+
+  it("closes when a receive is cancelled", function()
+    local socket = peer:open("echo")
+    kit.fails("timeout", fanout.timeout(0.01, socket.receive, socket))
+    assert.same({ nil, "closed", 0 }, { socket:send("x") })
+  end)
+
+  it("closes when its task was cancelled between a request and the reply", function()
+    local socket, stop = peer:open("echo"), fanout.controller()
+    kit.fails(
+      "aborted",
+      fanout.with(stop.signal, function()
+        socket:send("meant for the first task\n")
+        stop:abort()
+        socket:receive()
+      end)
+    )
+    assert.same({ nil, "closed", "" }, { socket:receive() })
+  end)
+
+  it("outlives the task that opened it", function()
+    local socket
+    fanout.run(function()
+      socket = peer:open("echo")
+      return nil, "failed"
+    end)
+    socket:send("still here\n")
+    assert.equal("still here", socket:receive())
+    socket:close()
+  end)
+
+  it("raises for a second reader, and leaves the first alone", function()
+    local socket = peer:open("echo")
+    assert(fanout.run(function()
+      local first = fanout.spawn(socket.receive, socket)
+      fanout.yield()
+      kit.misuse(function()
+        socket:receive()
+      end, "another task is reading")
+      socket:send("yours\n")
+      assert.equal("yours", first:wait())
+      return socket:close()
+    end))
+  end)
+
+  it("wakes a reader when another task closes it", function()
+    local socket = peer:open("echo")
+    local outcomes = fanout.all_settled({ "receive", "close" }, function(method)
+      return socket[method](socket)
+    end)
+    assert.equal("closed", outcomes[1].reason)
+  end)
+
+  it("closes when it is collected", function()
+    local sockets = { peer:open("echo") }
+    peer:await(#sockets)
+    sockets[1] = nil
+    kit.memory()
+  end)
+
+  it("is not inherited by a child process", function()
+    local socket = peer:open("echo")
+    local child = process.start({ "sleep", "60" })
+    socket:close()
+    peer:await(0)
+    child:stop()
+  end)
+
+  it("raises for misuse", function()
+    local socket = fanout.tcp()
+    for text, call in pairs({
+      ["the host"] = { "connect", {}, 80 },
+      ["the port"] = { "connect", "127.0.0.1", 65536 },
+      ["the data"] = { "send", {} },
+      ["a position"] = { "send", "x", 0 / 0 },
+      ["the pattern"] = { "receive", -1 },
+      ["the prefix"] = { "receive", 1, {} },
+      ["the timeout"] = { "settimeout", 0 / 0 },
+      ["the mode"] = { "settimeout", 1, "x" },
+      ["unknown option"] = { "setoption", "fast", true },
+      ["a boolean"] = { "setoption", "keepalive", "yes" },
+    }) do
+      kit.misuse(function()
+        socket[call[1]](socket, call[2], call[3])
+      end, text)
+    end
+    kit.misuse(function()
+      socket.close(io.stdout)
+    end, "self")
+  end)
+end)
