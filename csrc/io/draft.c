@@ -16,6 +16,7 @@
 
 #include "core/list.h"
 #include "io/buffer.h"
+#include "io/offload.h"
 
 enum {
   MOST_LINKS = 40,        /* the kernel's own bound */
@@ -225,7 +226,7 @@ static void start_step(fo_draft *draft) {
   draft->queued_ending = STAY_OPEN;
   draft->writing = fo_bytes_size(&draft->step.bytes);
   draft->busy = true;
-  uv_queue_work(draft->loop, &draft->work, run_step, step_done);
+  fo_offload(draft->loop, &draft->work, run_step, step_done);
 }
 
 static void advance(fo_draft *draft) {

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "io/offload.h"
 #include "io/poller.h"
 
 enum { BLOCK = 256 << 10 };
@@ -107,7 +108,7 @@ static void step_done(uv_work_t *work, int status);
 
 static void start_step(fo_inflow *inflow) {
   inflow->state = ON_POOL;
-  uv_queue_work(inflow->loop, &inflow->work, run_step, step_done);
+  fo_offload(inflow->loop, &inflow->work, run_step, step_done);
 }
 
 static void readable(void *owner, int events) {

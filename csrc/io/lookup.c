@@ -2,12 +2,12 @@
 
 #include <errno.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "core/loop.h"
+#include "io/offload.h"
 
 /* Shared by its thread and the loop; the last to let go frees it. */
 typedef struct lookup {
@@ -107,14 +107,11 @@ static void resolver_forked(fo_service *service) {
 
 static const fo_service_kind resolver_kind = {.close = resolver_close, .forked = resolver_forked};
 
-/* The thread takes no signals: they are meant to interrupt the program's own. */
 static int start_thread(lookup *self) {
-  sigset_t all, before;
   pthread_t thread;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
+  sigset_t before = fo_signals_block();
   int error = pthread_create(&thread, NULL, resolve, self);
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  fo_signals_restore(&before);
   if (error == 0)
     pthread_detach(thread);
   return -error;

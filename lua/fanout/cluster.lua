@@ -155,8 +155,11 @@ end
 ---@private
 ---@return any ...
 function Pool:admit(...)
-  local alive = fanout.pool(1)
-  return alive:run(self.hold, self, Lease.new(self.store, self.terms), alive, ...)
+  local lease, alive = Lease.new(self.store, self.terms), fanout.pool(1)
+  local admitted = self.admitted
+  return lease:attend(
+    fanout.spawn(admitted.run, admitted, alive.run, alive, self.hold, self, lease, alive, ...)
+  )
 end
 
 ---Waits for a slot, calls `fn`, and frees the slot however `fn` ends. Returns `nil, unavailable` if
@@ -166,7 +169,7 @@ end
 function Pool:run(fn, ...)
   check.argument("pool:run", "self", self, is_pool)
   check.argument("pool:run", "fn", fn, check.callback)
-  return self.admitted:run(self.admit, self, self.outage, fn, ...)
+  return fanout.run(self.admit, self, self.outage, fn, ...)
 end
 
 ---`fanout.all` with this pool as its limit.

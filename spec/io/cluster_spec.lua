@@ -236,7 +236,7 @@ describe("a cluster pool", function()
 
   it("raises deadlock when its only holder waits for it", function()
     local pool = member({ limit = 1 })
-    kit.is_kind("deadlock", kit.raises(pool.run, pool, pool.run, pool, os.time))
+    kit.is_kind("deadlock", kit.raises(fanout.timeout, 5, pool.run, pool, pool.run, pool, os.time))
     assert.equal(0, leases())
   end)
 

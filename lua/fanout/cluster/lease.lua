@@ -19,6 +19,10 @@ local RENEW_AFTER, RETRY_AFTER, TRUSTED = 1 / 3, 1 / 10, 0.8
 ---@field token string
 ---@field state "unknown"|"asked"|"working"|"lost" Redis may know the token in the middle two
 ---@field trusted_until number
+---@field granted fanout.Controller calls for renewals
+---@field attended fanout.Future resolved once they are certain
+---@field lost fanout.Controller stops the work
+---@field released fanout.Controller stops the renewals
 local Lease = {}
 Lease.__index = Lease
 
@@ -33,8 +37,17 @@ end
 ---@param terms fanout.cluster.Terms
 ---@return fanout.cluster.Lease
 function Lease.new(store, terms)
-  local lease = { store = store, terms = terms, token = engine.token(), state = "unknown" }
-  return setmetatable(lease, Lease)
+  return setmetatable({
+    store = store,
+    terms = terms,
+    token = engine.token(),
+    state = "unknown",
+    trusted_until = 0,
+    granted = fanout.controller(),
+    attended = fanout.future(),
+    lost = fanout.controller(),
+    released = fanout.controller(),
+  }, Lease)
 end
 
 ---Counts from before the request was sent, so the two clocks need not agree.
@@ -81,57 +94,56 @@ function Lease:acquire(held, dead)
   return true
 end
 
----Renews the lease until `finished` is resolved, or returns why it could not.
----@param finished fanout.Future
----@return fanout.Error? err
-function Lease:keep(finished)
+---Renews the lease for as long as it can, and then stops the work.
+function Lease:keep()
   local terms = self.terms
-  local pause, err = terms.lease * RENEW_AFTER, nil
-  while not finished:wait({ timeout = math.min(pause, self.trusted_until - fanout.now()) }) do
-    local left = self.trusted_until - fanout.now()
+  local pause, answer, err = terms.lease * RENEW_AFTER, nil, nil
+  while answer ~= 0 do
+    fanout.sleep(math.min(pause, self.trusted_until - fanout.now()))
+    local left, trusted_until = self.trusted_until - fanout.now(), nil
     if left <= 0 then
-      return err or self.store:unavailable("the lease was not renewed in time")
+      break
     end
-    local answer, trusted_until
     answer, err, trusted_until = self:request(math.min(terms.timeout, left), scripts.renew)
-    if answer == 0 then
-      return self.store:unavailable("Redis lost the lease, and its slot is taken")
-    elseif answer then
+    if answer == 1 then
       self.trusted_until = trusted_until
     end
     pause = terms.lease * (answer and RENEW_AFTER or RETRY_AFTER)
   end
+  local reason = answer == 0 and "Redis lost the lease, and its slot is taken"
+  self.state = "lost"
+  self.lost:abort(err or self.store:unavailable(reason or "the lease was not renewed in time"))
 end
 
----@param finished fanout.Future
----@param ok boolean
----@return any ...
-local function finish(finished, ok, ...)
-  finished:resolve(true)
-  if not ok then
-    error((...), 0)
+---Waits for the task that holds this lease, and renews the lease from beside it. Below the holder, or
+---before there is a lease, a renewing task would hide a deadlock of the pool. It is shielded so that
+---the lease also covers the cleanup of work that was cancelled.
+---@param holder fanout.Task
+---@return any ... the holder's results
+function Lease:attend(holder)
+  holder:wait({ signal = self.granted.signal })
+  if self.granted.signal.aborted then
+    fanout.spawn(fanout.shield, function()
+      self.attended:resolve(true)
+      fanout.with(self.released.signal, self.keep, self)
+    end)
   end
-  return ...
+  return holder:wait()
 end
 
----Runs `fn` while the lease lasts. Renewal is shielded, so that it covers a cancelled `fn`'s cleanup.
+---Runs `fn` while the lease lasts.
 ---@param fn function
 ---@return any ...
 function Lease:cover(fn, ...)
+  self.granted:abort()
+  self.attended:wait()
   self.state = "working"
-  local finished, lost = fanout.future(), fanout.controller()
-  fanout.spawn(fanout.shield, function()
-    local err = self:keep(finished)
-    if err then
-      self.state = "lost"
-      lost:abort(err)
-    end
-  end)
-  return finish(finished, pcall(fanout.with, lost.signal, fn, ...))
+  return fanout.with(self.lost.signal, fn, ...)
 end
 
 ---If Redis cannot be told, the lease expires by itself.
 function Lease:release()
+  self.released:abort()
   if self.state == "asked" or self.state == "working" then
     local unused = self.state == "asked" and "1" or "0"
     self.store:call(self.terms.timeout, scripts.release, self.token, unused)

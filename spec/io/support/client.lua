@@ -1,5 +1,6 @@
 -- Debian's lua-redis on a fanout socket. Its package has no folder for Lua 5.4, where it runs too.
-local redis = assert(loadfile(package.searchpath("redis", package.path .. ";/usr/share/lua/5.1/?.lua")))()
+local redis =
+  assert(loadfile(package.searchpath("redis", package.path .. ";/usr/share/lua/5.1/?.lua")))()
 
 -- Returns a `connect` function for a cluster pool.
 return function(port)
