@@ -77,7 +77,8 @@ set_target_properties(
              INSTALL_RPATH_USE_LINK_PATH ON)
 
 # LuaJIT raises errors by unwinding through C frames, which needs their unwind tables.
-target_compile_options(core PRIVATE -fno-plt -fasynchronous-unwind-tables)
+# The C library clears a task or a group faster than the string instruction that GCC inlines.
+target_compile_options(core PRIVATE -fno-builtin-memset -fno-plt -fasynchronous-unwind-tables)
 target_compile_options(core PRIVATE -Wall -Wextra -Wshadow -Wstrict-prototypes -Wvla
                                     $<$<BOOL:${FANOUT_WERROR}>:-Werror>)
 

@@ -72,6 +72,10 @@ void fo_cause_push_error(lua_State *L, fo_engine *engine, fo_cause *cause) {
   fo_ref_set(L, engine, &cause->error, -1);
 }
 
+bool fo_cause_is_error(lua_State *L, const fo_cause *cause, int index) {
+  return cause->error && fo_ref_holds(L, cause->error, index);
+}
+
 bool fo_task_deserted(const fo_task *task) {
   return task->swallowed == MOST_SWALLOWED;
 }

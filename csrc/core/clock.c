@@ -3,10 +3,27 @@
 
 #include <time.h>
 
-fo_time fo_system_time(void) {
+/* The coarse clock is a few times cheaper to read, and behind by a kernel tick or two. */
+#define COARSE_LAG (50 * FO_MILLISECOND)
+
+static fo_time read_clock(clockid_t id) {
   struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
+  clock_gettime(id, &time);
   return time.tv_sec * FO_SECOND + time.tv_nsec;
+}
+
+fo_time fo_system_time(void) {
+  return read_clock(CLOCK_MONOTONIC);
+}
+
+fo_time fo_roughly_now(const fo_engine *engine) {
+  const fo_clock *clock = &engine->clock;
+  return clock->virtual_runs ? clock->frozen : read_clock(CLOCK_MONOTONIC_COARSE) + clock->offset;
+}
+
+bool fo_clock_due(const fo_engine *engine) {
+  fo_time next = fo_clock_next(engine);
+  return next != FO_NEVER && next - COARSE_LAG <= fo_roughly_now(engine) && next <= fo_now(engine);
 }
 
 fo_time fo_now(const fo_engine *engine) {
@@ -53,7 +70,7 @@ void fo_timer_start(fo_engine *engine, fo_timer *timer, fo_time deadline, fo_tim
 
 void fo_clock_fire(fo_engine *engine, uint64_t horizon) {
   fo_heap *timers = &engine->clock.timers;
-  if (!timers->least)
+  if (!fo_clock_due(engine))
     return;
   fo_time now = fo_now(engine);
   while (timers->least && timers->least->key <= now && timers->least->order <= horizon) {

@@ -26,6 +26,9 @@ struct fo_timer {
 
 fo_time fo_now(const fo_engine *engine);
 
+/* Cheaper, and a few milliseconds behind at most: not for deadlines. */
+fo_time fo_roughly_now(const fo_engine *engine);
+
 /* The real monotonic time, whatever the engine's clock is doing. */
 fo_time fo_system_time(void);
 
@@ -62,6 +65,8 @@ static inline fo_time fo_clock_next(const fo_engine *engine) {
 static inline bool fo_clock_virtual(const fo_engine *engine) {
   return engine->clock.virtual_runs > 0;
 }
+
+bool fo_clock_due(const fo_engine *engine);
 
 /* Fires the due timers that were set by the time `engine->sequence` was `horizon`. Sparing newer
  * ones lets a task start before a zero timeout cancels it. */

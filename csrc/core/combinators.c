@@ -237,7 +237,7 @@ static fo_group *single(lua_State *L, const char *call, int index) {
   fo_group *group = fo_group_new(L, fo_wait_prepare(L, engine, call), call, FO_RACE);
   group->total = 1;
   group->function = fo_ref_take(L, engine, index);
-  group->arguments = fo_values_take(L, engine, index + 1, count);
+  fo_values_take(L, engine, &group->arguments, index + 1, count);
   return group;
 }
 

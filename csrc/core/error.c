@@ -9,10 +9,8 @@
 #include "core/host.h"
 #include "core/ref.h"
 
-/* Replaces the kind and the message at the top with an error. */
+/* Gives the table below them the kind and the message at the top, which makes it an error. */
 static void assemble(lua_State *L, fo_engine *engine) {
-  lua_createtable(L, 0, 3);
-  lua_insert(L, -3);
   lua_setfield(L, -3, "message");
   lua_setfield(L, -2, "kind");
   fo_ref_push(L, engine->error_metatable);
@@ -23,6 +21,7 @@ static void assemble(lua_State *L, fo_engine *engine) {
 
 void fo_error_push(lua_State *L, fo_engine *engine, const char *kind, const char *format, ...) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
+  lua_createtable(L, 0, 2);
   lua_pushstring(L, kind);
   va_list arguments;
   va_start(arguments, format);
@@ -50,15 +49,20 @@ void fo_error_push_timeout(lua_State *L, fo_engine *engine, fo_time duration, co
 }
 
 void fo_error_wrap_reason(lua_State *L, fo_engine *engine, const char *kind, const char *message) {
-  if (lua_isnil(L, -1)) {
-    fo_error_push(L, engine, kind, "%s", message);
-  } else {
-    fo_error_push(L, engine, kind, "%s: %s", message, fo_push_text(L, -1));
-    lua_remove(L, -2);
-    lua_pushvalue(L, -2);
-    lua_setfield(L, -2, "reason");
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  bool has_reason = !lua_isnil(L, -1);
+  lua_createtable(L, 0, 2 + has_reason);
+  lua_pushstring(L, kind);
+  lua_pushstring(L, message);
+  if (has_reason) {
+    lua_pushliteral(L, ": ");
+    fo_push_text(L, -5);
+    lua_concat(L, 3);
+    lua_pushvalue(L, -4);
+    lua_setfield(L, -4, "reason");
   }
-  lua_remove(L, -2);
+  assemble(L, engine);
+  lua_replace(L, -2);
 }
 
 bool fo_is_error(lua_State *L, fo_engine *engine, int index, const char *kind) {
@@ -132,6 +136,7 @@ static int make_error(lua_State *L) {
     fo_expected(L, 2, "fanout.error", "message", "a string");
   if (!lua_isnil(L, 3) && !lua_istable(L, 3))
     fo_expected(L, 3, "fanout.error", "fields", "a table");
+  lua_createtable(L, 0, 2);
   lua_pushvalue(L, 1);
   lua_pushvalue(L, 2);
   assemble(L, engine);

@@ -336,8 +336,7 @@ int fo_group_park(lua_State *L, fo_group *group) {
   else if (fo_group_hopeless(group))
     fo_group_halt(group, FO_AGGREGATE);
   else if (group->timeout != FO_NEVER && group->verdict == FO_OPEN)
-    fo_timer_start(group->engine, &group->deadline, fo_after(owner->wait_since, group->timeout),
-                   time_out);
+    fo_timer_start(group->engine, &group->deadline, fo_after(fo_now(group->engine), group->timeout), time_out);
   if (group->options.stop.signal && fo_signal_aborted(group->options.stop.signal))
     stop(group);
   fo_group_advance(group);

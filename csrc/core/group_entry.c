@@ -71,9 +71,9 @@ static bool withdrawn(fo_task *entry) {
 /* Pops a value into one of the group's tables. */
 static void record(lua_State *L, fo_ref table, int64_t index) {
   fo_ref_push(L, table);
-  lua_insert(L, -2);
+  lua_pushvalue(L, -2);
   lua_rawseti(L, -2, (int)index);
-  lua_pop(L, 1);
+  lua_pop(L, 2);
 }
 
 static void hold_failure(fo_group *group, fo_task *entry) {

@@ -166,7 +166,7 @@ static void take_watched(lua_State *L, fo_task *task) {
       fo_ref_set(L, group->engine, traceback, -1);
       result->failure = fo_failure_new(L, group->engine, -2, traceback);
     } else {
-      result->values = fo_values_take(L, group->engine, top + 2, fo_values_prepare(L, top + 2));
+      fo_values_take(L, group->engine, &result->values, top + 2, fo_values_prepare(L, top + 2));
     }
     result->outcome = future->outcome == FO_CANCELLED ? FO_RETURNED_FAILURE : future->outcome;
   }

@@ -31,6 +31,13 @@ void fo_ref_set(lua_State *L, fo_engine *engine, fo_ref *ref, int index) {
   *ref = taken;
 }
 
+bool fo_ref_holds(lua_State *L, fo_ref ref, int index) {
+  fo_ref_push(L, ref);
+  bool same = lua_rawequal(L, index < 0 ? index - 1 : index, -1);
+  lua_pop(L, 1);
+  return same;
+}
+
 void fo_pack(lua_State *L, int index, int count) {
   luaL_checkstack(L, 2, NULL);
   lua_createtable(L, count, 0);
@@ -56,16 +63,6 @@ int fo_values_prepare(lua_State *L, int index) {
     lua_settop(L, index + 2);
   }
   return count;
-}
-
-fo_values fo_values_take(lua_State *L, fo_engine *engine, int index, int count) {
-  fo_values values = {.count = count};
-  fo_refs_reserve(L, engine, 2);
-  if (count > 0)
-    values.first = fo_ref_take(L, engine, index);
-  if (count > 1)
-    values.rest = fo_ref_take(L, engine, index + (count > 2 ? 2 : 1));
-  return values;
 }
 
 int fo_values_push(lua_State *L, const fo_values *values) {

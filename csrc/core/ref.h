@@ -49,6 +49,8 @@ static inline void fo_ref_drop(fo_engine *engine, fo_ref *ref) {
 /* Replaces what `*ref` holds with the value at `index`. */
 void fo_ref_set(lua_State *L, fo_engine *engine, fo_ref *ref, int index);
 
+bool fo_ref_holds(lua_State *L, fo_ref ref, int index);
+
 /* A list of arguments or results. One or two, the usual cases, need no table. */
 typedef struct fo_values {
   int count;
@@ -66,8 +68,16 @@ void fo_unpack(lua_State *L, int count);
  * their count. The first two stay where they are. */
 int fo_values_prepare(lua_State *L, int index);
 
-/* Anchors prepared values, in two refs at most. */
-fo_values fo_values_take(lua_State *L, fo_engine *engine, int index, int count);
+/* Anchors prepared values in an empty list, with two refs at most. */
+static inline void fo_values_take(lua_State *L, fo_engine *engine, fo_values *values, int index, int count) {
+  fo_refs_reserve(L, engine, 2);
+  values->count = count;
+  if (count > 0)
+    values->first = fo_ref_take(L, engine, index);
+  if (count > 1)
+    values->rest = fo_ref_take(L, engine, index + (count > 2 ? 2 : 1));
+}
+
 int fo_values_push(lua_State *L, const fo_values *values);
 void fo_values_push_second(lua_State *L, const fo_values *values);
 

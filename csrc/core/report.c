@@ -53,13 +53,6 @@ static void remember(lua_State *L, fo_engine *engine, int error, int traceback) 
   fo_ref_set(L, engine, &engine->last_traceback, traceback);
 }
 
-static bool holds(lua_State *L, fo_ref ref, int index) {
-  fo_ref_push(L, ref);
-  bool same = lua_rawequal(L, index, -1);
-  lua_pop(L, 1);
-  return same;
-}
-
 void fo_traceback_pass(lua_State *L, fo_task *task) {
   remember(L, fo_task_engine(task), -2, -1);
   lua_pop(L, 1);
@@ -82,9 +75,9 @@ static int note_task_error(lua_State *L) {
   fo_engine *engine = fo_engine_of(L);
   lua_settop(L, 1);
   fo_task *task = fo_task_current(L, engine);
-  if (!task || (task->cause && holds(L, task->cause->error, 1)))
+  if (!task || (task->cause && fo_cause_is_error(L, task->cause, 1)))
     return 1;
-  if (task->passing && holds(L, engine->last_error, 1))
+  if (task->passing && fo_ref_holds(L, engine->last_error, 1))
     fo_ref_push(L, engine->last_traceback);
   else
     push_traceback(L, task);
@@ -193,7 +186,7 @@ static int on_error(lua_State *L) {
 static int traceback(lua_State *L) {
   fo_engine *engine = fo_engine_of(L);
   lua_settop(L, 1);
-  fo_ref_push(L, holds(L, engine->last_error, 1) ? engine->last_traceback : 0);
+  fo_ref_push(L, fo_ref_holds(L, engine->last_error, 1) ? engine->last_traceback : 0);
   return 1;
 }
 

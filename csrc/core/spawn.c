@@ -124,7 +124,7 @@ static fo_task *start(lua_State *L, fo_task *parent, const fo_role *role, call_p
   task->function = fo_ref_take(L, engine, 1);
   task->item = fo_ref_take(L, engine, -1);
   task->index = parts.line;
-  task->result.values = fo_values_take(L, engine, 2, parts.count);
+  fo_values_take(L, engine, &task->result.values, 2, parts.count);
   lua_pop(L, 1);
   return task;
 }

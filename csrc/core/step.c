@@ -30,7 +30,7 @@ void fo_task_advance(lua_State *L, fo_task *task) {
     if (task->extras && fo_deferred_start(L, task))
       break;
     task->state = FO_TASK_ENDED;
-    if (task->result.outcome != FO_SUCCEEDED)
+    if (task->result.outcome != FO_SUCCEEDED && !fo_list_empty(&task->resources))
       fo_resources_close(&task->resources);
     if (fo_span_of(task))
       fo_span_close(L, task);
@@ -91,11 +91,10 @@ static void take_values(lua_State *L, fo_task *task, int index) {
   /* A task that a child has failed is cancelled as well, so its result is safe here. */
   if (task->cause)
     return;
-  fo_result result = {.outcome =
-                          fo_is_failure(L, index, count) ? FO_RETURNED_FAILURE : FO_SUCCEEDED,
-                      .values = fo_values_take(L, fo_task_engine(task), index, count)};
-  task->result = result;
-  if (result.outcome == FO_RETURNED_FAILURE && !fo_list_empty(&task->children)) {
+  bool failed = fo_is_failure(L, index, count);
+  fo_values_take(L, fo_task_engine(task), &task->result.values, index, count);
+  task->result.outcome = failed ? FO_RETURNED_FAILURE : FO_SUCCEEDED;
+  if (failed && !fo_list_empty(&task->children)) {
     lua_pushvalue(L, index + 1);
     fo_task_abort(L, task);
   }
@@ -103,7 +102,7 @@ static void take_values(lua_State *L, fo_task *task, int index) {
 
 static void take_error(lua_State *L, fo_task *task) {
   fo_engine *engine = fo_task_engine(task);
-  if (task->cause && fo_is_error(L, engine, -1, "cancelled"))
+  if (task->cause && (fo_cause_is_error(L, task->cause, -1) || fo_is_error(L, engine, -1, "cancelled")))
     return;
   fo_ref *traceback = &fo_task_extras(L, task)->traceback;
   fo_result result = {.outcome = FO_RAISED, .failure = fo_failure_new(L, engine, -1, traceback)};

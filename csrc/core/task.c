@@ -14,8 +14,7 @@
 #include "core/span.h"
 
 void fo_task_init(fo_task *task, fo_root *root, const fo_role *role) {
-  static const fo_task blank;
-  *task = blank;
+  memset(task, 0, sizeof *task);
   fo_list_init(&task->ready);
   fo_list_init(&task->sibling);
   fo_list_init(&task->children);

@@ -167,6 +167,8 @@ void fo_task_drop_shields(fo_task *task);
 
 void fo_cause_push_error(lua_State *L, fo_engine *engine, fo_cause *cause);
 
+bool fo_cause_is_error(lua_State *L, const fo_cause *cause, int index);
+
 /* Pushes the error for a cancelled task to raise, and counts it. */
 void fo_task_push_cancellation(lua_State *L, fo_task *task);
 

@@ -38,7 +38,7 @@ void fo_wait_begin(fo_task *task, const fo_wait_kind *kind, void *subject) {
   if (task->state != FO_TASK_WOKEN) {
     task->state = FO_TASK_WAITING;
     if (!fo_timer_armed(&task->timer)) {
-      task->wait_since = fo_now(engine);
+      task->wait_since = fo_span_of(task) ? fo_now(engine) : fo_roughly_now(engine);
       task->timer.node.order = ++engine->sequence;
     }
     engine->io_waits += kind->io;

@@ -26,6 +26,7 @@ enum {
 
 typedef struct fo_threads {
   fo_root *root; /* being served */
+  lua_State *hooked; /* where Ctrl-C shows */
   fo_ref xpcall, serve;
   fo_time polled_at;
   int spare_count;
@@ -37,7 +38,6 @@ typedef struct fo_threads {
 
 typedef struct service {
   fo_root *root;
-  lua_State *hooked;
   int results; /* of the root's wait */
   bool interrupted;
 } service;
@@ -100,6 +100,22 @@ static void resume(lua_State *L, fo_engine *engine, fo_task *task, int arguments
   fo_task_returned(L, task, count + (status != LUA_OK));
 }
 
+/* Whether raising in the suspended thread would run none of its code. LuaJIT has no <close>, so only
+ * a pcall could, and it raises through the C++ unwinder, at ten times the cost of a new thread. */
+static bool nothing_to_unwind(lua_State *thread) {
+  enum { DEEPEST = 16 };
+  lua_Debug frame;
+  /* Level 0 is the yield, and the last is our own xpcall. */
+  for (int level = 1; FO_LUAJIT && level < DEEPEST && lua_getstack(thread, level, &frame); level++) {
+    lua_getinfo(thread, "f", &frame);
+    bool is_c = lua_iscfunction(thread, -1);
+    lua_pop(thread, 1);
+    if (is_c)
+      return !lua_getstack(thread, level + 1, &frame);
+  }
+  return false;
+}
+
 static void run_task(lua_State *L, fo_engine *engine, fo_task *task) {
   if (task->state == FO_TASK_QUEUED) {
     take_thread(L, engine, task);
@@ -112,12 +128,13 @@ static void run_task(lua_State *L, fo_engine *engine, fo_task *task) {
     return;
   }
   fo_task_resume(task);
-  if (lua_status(task->thread) == LUA_YIELD) {
+  bool intact = lua_status(task->thread) == LUA_YIELD;
+  if (intact && !(fo_task_cancelled(task) && nothing_to_unwind(task->thread))) {
     resume(L, engine, task, 0);
-  } else {
-    give_thread(engine, task, false);
-    fo_task_lost(L, task, "fanout: a task's coroutine was closed or resumed from outside");
+    return;
   }
+  give_thread(engine, task, false);
+  fo_task_lost(L, task, intact ? NULL : "fanout: a task's coroutine was closed or resumed from outside");
 }
 
 static int do_nothing(lua_State *L) {
@@ -128,12 +145,13 @@ static int do_nothing(lua_State *L) {
 /* The interpreter's Ctrl-C handler sets a hook that raises at the next call. The error then waits
  * at index 1 while the tasks unwind. */
 static void check_interrupt(lua_State *L, service *self) {
-  if (!lua_gethook(self->hooked) || self->interrupted || !lua_checkstack(self->hooked, 2))
+  lua_State *hooked = self->root->engine->threads->hooked;
+  if (!lua_gethook(hooked) || self->interrupted || !lua_checkstack(hooked, 2))
     return;
-  lua_pushcfunction(self->hooked, do_nothing);
-  if (lua_pcall(self->hooked, 0, 0, 0) == LUA_OK)
+  lua_pushcfunction(hooked, do_nothing);
+  if (lua_pcall(hooked, 0, 0, 0) == LUA_OK)
     return;
-  lua_xmove(self->hooked, L, 1);
+  lua_xmove(hooked, L, 1);
   lua_pushvalue(L, -1);
   lua_replace(L, 1);
   self->interrupted = true;
@@ -178,13 +196,17 @@ static void idle(lua_State *L, service *self) {
   fo_clock_fire(engine, engine->sequence);
 }
 
+static bool poll_due(const fo_engine *engine) {
+  return (engine->io_waits || engine->process_signals) &&
+         fo_system_time() - engine->threads->polled_at >= POLL_INTERVAL;
+}
+
 static void between_batches(lua_State *L, service *self, uint64_t horizon) {
   fo_engine *engine = self->root->engine;
   if (fo_list_empty(&self->root->ready)) {
     idle(L, self);
   } else {
-    if ((engine->io_waits || engine->process_signals) &&
-        fo_system_time() - engine->threads->polled_at >= POLL_INTERVAL) {
+    if (poll_due(engine)) {
       fo_loop_check_fork(engine);
       poll_loop(engine);
     }
@@ -237,7 +259,8 @@ static int serve(lua_State *L) {
 
 static int serve_root(lua_State *L, fo_root *root) {
   fo_engine *engine = root->engine;
-  service self = {.root = root, .hooked = fo_hooked_thread(L)};
+  service self = {.root = root};
+  engine->threads->hooked = fo_hooked_thread(L);
   lua_settop(L, 0);
   fo_root_open(root, L);
   engine->threads->root = root;
@@ -285,7 +308,18 @@ static int suspend(lua_State *L) {
 
 #endif
 
+/* Whether the scheduler would do nothing but resume the task. */
+static bool is_next(fo_engine *engine, fo_task *task) {
+  return fo_root_front(task->root) == task &&
+         fo_list_empty(&engine->chores) && fo_list_empty(&engine->suspect_pools) &&
+         !fo_clock_due(engine) && !poll_due(engine) && !lua_gethook(engine->threads->hooked);
+}
+
 static int park(lua_State *L, fo_task *task) {
+  if (task->parent && is_next(fo_task_engine(task), task)) {
+    fo_task_resume(task);
+    return fo_wait_return(L, task);
+  }
   if (task->parent)
     return suspend(L);
   int results = serve_root(L, task->root);
