@@ -107,11 +107,10 @@ void fo_clock_wake(fo_engine *engine) {
 void fo_clock_enter_virtual(fo_engine *engine) {
   fo_clock *clock = &engine->clock;
   if (!clock->virtual_runs) {
-    /* Starting on a whole second makes whole-second differences exact as Lua numbers. The step
-     * is left out when it would reach a timer. */
+    /* A start that a Lua number holds exactly makes whole-second differences exact too. */
+    const fo_time step = FO_SECOND / 512;
     fo_time now = fo_now(engine);
-    fo_time whole = fo_after(now, FO_SECOND - now % FO_SECOND);
-    clock->frozen = fo_clock_next(engine) > whole ? whole : now;
+    clock->frozen = fo_after(now, step - now % step);
     clock->random = 0;
   }
   clock->virtual_runs++;

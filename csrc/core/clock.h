@@ -36,7 +36,8 @@ fo_time fo_system_time(void);
 fo_time fo_duration(double seconds);
 
 static inline double fo_seconds(fo_time time) {
-  return (double)time / (double)FO_SECOND;
+  fo_time whole = time / FO_SECOND;
+  return (double)whole + (double)(time % FO_SECOND) / (double)FO_SECOND;
 }
 
 static inline fo_time fo_after(fo_time time, fo_time duration) {

@@ -148,7 +148,7 @@ static void start_entry(fo_group *group) {
   if (group->source != FO_ITERATOR && fo_span_of(entry))
     fo_span_queued(entry, group->owner->wait_since);
   if (options->pool)
-    fo_claim_take(&options->claim, entry);
+    fo_claim_take(&options->claim, entry->index);
   skip_watched(group);
   if (group->credits == FO_UNLIMITED)
     return;
@@ -336,7 +336,8 @@ int fo_group_park(lua_State *L, fo_group *group) {
   else if (fo_group_hopeless(group))
     fo_group_halt(group, FO_AGGREGATE);
   else if (group->timeout != FO_NEVER && group->verdict == FO_OPEN)
-    fo_timer_start(group->engine, &group->deadline, fo_after(fo_now(group->engine), group->timeout), time_out);
+    fo_timer_start(group->engine, &group->deadline, fo_after(fo_now(group->engine), group->timeout),
+                   time_out);
   if (group->options.stop.signal && fo_signal_aborted(group->options.stop.signal))
     stop(group);
   fo_group_advance(group);

@@ -86,7 +86,9 @@ static const fo_role deliverer_role = {.push_function = push_function,
 void fo_delivery_advance(fo_group *group) {
   fo_group_options *options = &group->options;
   for (fo_task *entry; !options->deliverer && !options->muted && (entry = next_entry(group));) {
-    if (entry->timer.node.key != options->delivered + 1)
+    /* A future can be ahead of entries that will now never start. */
+    bool gap_may_fill = group->tasks || (group->verdict == FO_OPEN && group->stage == FO_STARTING);
+    if (entry->timer.node.key != options->delivered + 1 && gap_may_fill)
       return;
     if (callback_for(group, entry)) {
       options->deliverer = fo_group_add(group, &deliverer_role);

@@ -213,11 +213,10 @@ static void count(lua_State *L, fo_group *group, fo_task *entry) {
     report_progress(L, group);
 }
 
-static void give_slot(fo_task *entry) {
-  fo_group *group = entry->starter;
+static void give_slot(fo_group *group, int64_t entry, bool used) {
   group->active--;
   if (group->options.pool)
-    fo_claim_give(&group->options.claim, entry, entry->started);
+    fo_claim_give(&group->options.claim, entry, used);
 }
 
 void fo_entry_ended(lua_State *L, fo_task *entry) {
@@ -232,23 +231,32 @@ void fo_entry_ended(lua_State *L, fo_task *entry) {
     record(L, group->results, entry->index);
   }
 
-  if (entry->role == &fo_entry_role)
-    give_slot(entry);
   fo_group_retire(entry);
+  bool had_slot = entry->role == &fo_entry_role;
+  bool used = entry->started;
+  int64_t index = entry->index;
   if (fo_group_delivers(group)) {
+    /* A callback holds back the start that the slot would otherwise allow. */
     fo_delivery_add(group, entry);
+    fo_delivery_advance(group);
   } else {
     if (entry->result.failure)
       fo_group_let_go(group, entry->result.failure);
     entry->result.failure = NULL;
     fo_task_free(entry);
   }
+  if (had_slot)
+    give_slot(group, index, used);
   fo_group_advance(group);
+}
+
+static void dropped(fo_task *entry) {
+  give_slot(entry->starter, entry->index, entry->started);
 }
 
 const fo_role fo_entry_role = {.push_function = push_function,
                                .push_arguments = push_arguments,
                                .withdrawn = withdrawn,
                                .ended = fo_entry_ended,
-                               .dropped = give_slot,
+                               .dropped = dropped,
                                .origin = fo_group_origin};

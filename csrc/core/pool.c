@@ -70,7 +70,7 @@ void fo_claim_withdraw(fo_claim *claim) {
   await_turn(pool);
 }
 
-void fo_claim_take(fo_claim *claim, const void *user) {
+void fo_claim_take(fo_claim *claim, int64_t slot) {
   fo_pool *pool = claim->pool;
   if (claim->slots++ == 0)
     fo_list_append(&pool->holders, &claim->holding);
@@ -79,17 +79,18 @@ void fo_claim_take(fo_claim *claim, const void *user) {
   if (pool->interval) {
     pool->previous_start = pool->next_start;
     pool->next_start = fo_after(fo_now(pool->engine), pool->interval);
-    pool->last_started = user;
+    pool->last_claim = claim;
+    pool->last_slot = slot;
   }
 }
 
-void fo_claim_give(fo_claim *claim, const void *user, bool used) {
+void fo_claim_give(fo_claim *claim, int64_t slot, bool used) {
   fo_pool *pool = claim->pool;
   if (--claim->slots == 0)
     fo_list_remove(&claim->holding);
   pool->active--;
-  if (pool->last_started == user) {
-    pool->last_started = NULL;
+  if (pool->last_claim == claim && pool->last_slot == slot) {
+    pool->last_claim = NULL;
     if (!used)
       pool->next_start = pool->previous_start;
   }

@@ -13,7 +13,8 @@ typedef struct fo_pool {
   fo_link suspect; /* in the engine, while `nested` is not 0 */
   fo_timer timer;
   fo_time interval, next_start, previous_start;
-  const void *last_started; /* whose turn moved `next_start` last */
+  const struct fo_claim *last_claim; /* whose turn moved `next_start` last, and for which slot */
+  int64_t last_slot;
   int64_t limit, max_queue, active, queued, peak;
   int64_t nested; /* queued claims made from inside a slot of this pool */
   bool offering;
@@ -43,9 +44,9 @@ static inline bool fo_pool_overloaded(fo_pool *pool) {
 void fo_claim_enqueue(fo_claim *claim, bool nested);
 void fo_claim_withdraw(fo_claim *claim);
 
-/* `user` tells the slots of a claim apart. One that was never `used` gives its rate turn back. */
-void fo_claim_take(fo_claim *claim, const void *user);
-void fo_claim_give(fo_claim *claim, const void *user, bool used);
+/* `slot` tells the slots of a claim apart. One that was never `used` gives its rate turn back. */
+void fo_claim_take(fo_claim *claim, int64_t slot);
+void fo_claim_give(fo_claim *claim, int64_t slot, bool used);
 
 /* pool:run and pool:map, which are groups (combinators.c). */
 int fo_pool_run(lua_State *L);

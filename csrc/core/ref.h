@@ -69,7 +69,8 @@ void fo_unpack(lua_State *L, int count);
 int fo_values_prepare(lua_State *L, int index);
 
 /* Anchors prepared values in an empty list, with two refs at most. */
-static inline void fo_values_take(lua_State *L, fo_engine *engine, fo_values *values, int index, int count) {
+static inline void fo_values_take(lua_State *L, fo_engine *engine, fo_values *values, int index,
+                                  int count) {
   fo_refs_reserve(L, engine, 2);
   values->count = count;
   if (count > 0)

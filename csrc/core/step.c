@@ -102,7 +102,8 @@ static void take_values(lua_State *L, fo_task *task, int index) {
 
 static void take_error(lua_State *L, fo_task *task) {
   fo_engine *engine = fo_task_engine(task);
-  if (task->cause && (fo_cause_is_error(L, task->cause, -1) || fo_is_error(L, engine, -1, "cancelled")))
+  if (task->cause &&
+      (fo_cause_is_error(L, task->cause, -1) || fo_is_error(L, engine, -1, "cancelled")))
     return;
   fo_ref *traceback = &fo_task_extras(L, task)->traceback;
   fo_result result = {.outcome = FO_RAISED, .failure = fo_failure_new(L, engine, -1, traceback)};

@@ -7,7 +7,7 @@
 #include "host/standalone.h"
 
 /* A kill that nginx refused is tried again this soon. */
-#define RETRY_PERIOD FO_MILLISECOND
+#define RETRY_PERIOD (5 * FO_MILLISECOND)
 
 /* What the Lua half is told to do, besides the FO_PARK values. */
 enum { RUN_TASK = 1, QUIT, SPAWN, INSPECT, FINISH };

@@ -25,7 +25,7 @@ enum {
 #define LONGEST_POLL (FO_SECOND / 2)
 
 typedef struct fo_threads {
-  fo_root *root; /* being served */
+  fo_root *root;     /* being served */
   lua_State *hooked; /* where Ctrl-C shows */
   fo_ref xpcall, serve;
   fo_time polled_at;
@@ -100,13 +100,15 @@ static void resume(lua_State *L, fo_engine *engine, fo_task *task, int arguments
   fo_task_returned(L, task, count + (status != LUA_OK));
 }
 
-/* Whether raising in the suspended thread would run none of its code. LuaJIT has no <close>, so only
- * a pcall could, and it raises through the C++ unwinder, at ten times the cost of a new thread. */
+/* Whether raising in the suspended thread would run none of its code. LuaJIT has no <close>, so
+ * only a pcall could, and it raises through the C++ unwinder, at ten times the cost of a new
+ * thread. */
 static bool nothing_to_unwind(lua_State *thread) {
   enum { DEEPEST = 16 };
   lua_Debug frame;
   /* Level 0 is the yield, and the last is our own xpcall. */
-  for (int level = 1; FO_LUAJIT && level < DEEPEST && lua_getstack(thread, level, &frame); level++) {
+  for (int level = 1; FO_LUAJIT && level < DEEPEST && lua_getstack(thread, level, &frame);
+       level++) {
     lua_getinfo(thread, "f", &frame);
     bool is_c = lua_iscfunction(thread, -1);
     lua_pop(thread, 1);
@@ -134,7 +136,8 @@ static void run_task(lua_State *L, fo_engine *engine, fo_task *task) {
     return;
   }
   give_thread(engine, task, false);
-  fo_task_lost(L, task, intact ? NULL : "fanout: a task's coroutine was closed or resumed from outside");
+  fo_task_lost(L, task,
+               intact ? NULL : "fanout: a task's coroutine was closed or resumed from outside");
 }
 
 static int do_nothing(lua_State *L) {
@@ -310,9 +313,9 @@ static int suspend(lua_State *L) {
 
 /* Whether the scheduler would do nothing but resume the task. */
 static bool is_next(fo_engine *engine, fo_task *task) {
-  return fo_root_front(task->root) == task &&
-         fo_list_empty(&engine->chores) && fo_list_empty(&engine->suspect_pools) &&
-         !fo_clock_due(engine) && !poll_due(engine) && !lua_gethook(engine->threads->hooked);
+  return fo_root_front(task->root) == task && fo_list_empty(&engine->chores) &&
+         fo_list_empty(&engine->suspect_pools) && !fo_clock_due(engine) && !poll_due(engine) &&
+         !lua_gethook(engine->threads->hooked);
 }
 
 static int park(lua_State *L, fo_task *task) {
