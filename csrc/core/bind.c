@@ -14,6 +14,8 @@
 static int call_waiting(lua_State *L) {
   fo_engine *engine = fo_engine_of(L);
   const fo_function *function = lua_touserdata(L, lua_upvalueindex(2));
+  if (engine->host->enter)
+    engine->host->enter(L, engine);
   fo_task *deserter = engine->deserters ? fo_task_deserter(L, engine) : NULL;
   int results = deserter ? engine->host->park(L, deserter) : function->call(L);
 #if FO_LUAJIT

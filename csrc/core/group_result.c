@@ -73,7 +73,11 @@ static int return_result(lua_State *L, fo_group *group) {
   if (!group->result_entry)
     return 2;
   fo_group_push_key(L, group, group->result_entry);
-  return 3;
+  if (!FO_LUAJIT || lua_isstring(L, -2))
+    return 3;
+  /* Given a message that is no string, LuaJIT's assert raises its last argument instead. */
+  lua_pushvalue(L, -2);
+  return 4;
 }
 
 /* Appends the error at the top to the message below it, and pops it. */

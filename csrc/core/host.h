@@ -43,6 +43,9 @@ struct fo_host {
 
   /* The rest is optional. */
 
+  /* A waiting function is about to be called. */
+  void (*enter)(lua_State *L, fo_engine *engine);
+
   /* The root's queue is no longer empty, or the root has ended. */
   void (*ready)(fo_root *root);
 

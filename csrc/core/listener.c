@@ -244,7 +244,7 @@ int fo_listener_add(lua_State *L) {
     fo_list_append(request, &self->request.link);
   fo_task *task = fo_task_current(L, engine);
   if (task)
-    fo_list_append(&task->root->listeners, &self->root.link);
+    fo_list_append(&task->root->dependents, &self->root.link);
   self->era = engine->era;
   engine->listeners++;
   return 1;

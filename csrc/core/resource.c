@@ -21,6 +21,7 @@ void fo_resource_disown(fo_engine *engine, fo_resource *resource) {
 void fo_resources_close(fo_link *resources) {
   for (fo_link *link; (link = fo_list_shift(resources));) {
     fo_resource *resource = FO_CONTAINER(link, fo_resource, link);
-    resource->close(resource);
+    if (resource->close)
+      resource->close(resource);
   }
 }

@@ -21,7 +21,7 @@ static void reset(fo_root *root, fo_engine *engine) {
   root->engine = engine;
   fo_list_init(&root->link);
   fo_list_init(&root->ready);
-  fo_list_init(&root->listeners);
+  fo_list_init(&root->dependents);
   root->host_state = NULL;
   root->closes_resources = root->virtual_time = root->dead = false;
 }
@@ -73,8 +73,8 @@ void fo_root_close(fo_root *root, fo_link *heir) {
   bequeath(&root->task.resources, heir);
   fo_task_clear(&root->task);
   if (root->dead)
-    fo_resources_close(&root->listeners);
-  bequeath(&root->listeners, NULL);
+    fo_resources_close(&root->dependents);
+  bequeath(&root->dependents, NULL);
   if (root->virtual_time)
     fo_clock_leave_virtual(engine);
   if (root->host_state)

@@ -8,10 +8,10 @@
 struct fo_root {
   fo_task task;
   fo_engine *engine;
-  fo_link link;      /* in the engine, while open */
-  fo_link ready;     /* tasks, first in first out */
-  fo_link listeners; /* resources that outlive the root, unless it dies */
-  void *host_state;  /* set by a host that wants its optional calls for this root */
+  fo_link link;       /* in the engine, while open */
+  fo_link ready;      /* tasks, first in first out */
+  fo_link dependents; /* resources that outlive the root, unless it dies */
+  void *host_state;   /* set by a host that wants its optional calls for this root */
   bool closes_resources, virtual_time, dead;
 };
 

@@ -40,13 +40,29 @@ static void store_result(lua_State *L, fo_task *task) {
   lua_pop(L, 1);
 }
 
+/* Who keeps a failed task until its failure is collected. A detached task's own root may be about
+ * to close, so it goes to the root of a waiter, or else to the one that started it. */
+static fo_task *keeper_of(fo_task *task) {
+  fo_future *handle = task->starter;
+  fo_root *root = task->root;
+  if (task->role == &spawned_role)
+    return task->parent;
+  if (!fo_list_empty(&handle->waiters))
+    root = FO_CONTAINER(handle->waiters.next, fo_waiter, link)->task->root;
+  else if (task->extras && fo_list_linked(&task->extras->starter.link))
+    root = task->extras->starter_root;
+  return &(root->task.state < FO_TASK_DEFERRING ? root : task->root)->task;
+}
+
 static void ended(lua_State *L, fo_task *task) {
   fo_future *handle = task->starter;
   fo_task *parent = task->parent;
   store_result(L, task);
   bool failed = fo_result_failed(&task->result);
   bool unheard = task->result.outcome == FO_RAISED && fo_list_empty(&handle->waiters);
-  fo_extras *extras = failed ? fo_task_extras(L, parent) : NULL;
+  fo_task *keeper = failed && !unheard ? keeper_of(task) : NULL;
+  if (keeper)
+    fo_task_extras(L, keeper);
   fo_outcome outcome = task->result.outcome;
   if (unheard && task->role == &spawned_role && !parent->cause)
     fo_task_fail(L, parent, &task->result);
@@ -57,10 +73,13 @@ static void ended(lua_State *L, fo_task *task) {
   /* A detached task's streams go to whoever waits for it, so they stay until the root closes. */
   fo_list_splice(&task->root->task.resources, &task->resources);
   fo_task_retire(task);
-  if (failed && !unheard)
-    fo_list_append(&extras->uncollected, &task->sibling);
-  else
+  if (!keeper) {
     discard(task);
+    return;
+  }
+  task->parent = keeper;
+  task->root = keeper->root;
+  fo_list_append(&keeper->extras->uncollected, &task->sibling);
 }
 
 void fo_spawn_claim_failures(lua_State *L, fo_task *parent) {
@@ -146,6 +165,11 @@ fo_root *fo_detach(lua_State *L, fo_engine *engine, fo_root *root) {
   /* A group finds its entries at the end of its owner's children. */
   fo_list_remove(&task->sibling);
   fo_list_prepend(&root->task.children, &task->sibling);
+  fo_task *starter = fo_task_current(L, engine);
+  if (starter && starter->root != root && fo_task_try_extras(task)) {
+    task->extras->starter_root = starter->root;
+    fo_list_append(&starter->root->dependents, &task->extras->starter.link);
+  }
   return root;
 }
 

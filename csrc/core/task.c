@@ -90,8 +90,10 @@ void fo_result_push_error(lua_State *L, const fo_result *result) {
 fo_extras *fo_task_try_extras(fo_task *task) {
   if (!task->extras) {
     task->extras = calloc(1, sizeof *task->extras);
-    if (task->extras)
+    if (task->extras) {
       fo_list_init(&task->extras->uncollected);
+      fo_resource_init(&task->extras->starter, NULL);
+    }
   }
   return task->extras;
 }
@@ -109,6 +111,7 @@ static void free_extras(fo_engine *engine, fo_task *task) {
     child->role->dropped(child);
     fo_task_free(child);
   }
+  fo_list_remove(&extras->starter.link);
   fo_deferred_drop(task);
   fo_span_forget(task);
   if (extras->signal)

@@ -7,6 +7,7 @@
 #include "core/clock.h"
 #include "core/ref.h"
 #include "core/report.h"
+#include "core/resource.h"
 #include "core/site.h"
 #include "core/wait.h"
 
@@ -71,6 +72,8 @@ typedef struct fo_extras {
   fo_ref traceback;    /* of the error that is unwinding it */
   fo_ref wait_error;   /* what its wait raises instead of collecting */
   fo_link uncollected; /* children that failed, until someone waits for them */
+  fo_resource starter; /* of a detached task: in the root that started it, while that is open */
+  fo_root *starter_root;
   struct fo_deferred *deferred;
   struct fo_signal *signal; /* fanout.signal.current() */
   fo_ref signal_ref;

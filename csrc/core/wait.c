@@ -43,7 +43,7 @@ void fo_wait_begin(fo_task *task, const fo_wait_kind *kind, void *subject) {
     }
     engine->io_waits += kind->io;
   }
-  if (kind->io && fo_span_of(task))
+  if ((kind->io || kind->traced) && fo_span_of(task))
     fo_span_wait(task);
   /* Starting the work can cancel the task, by way of a signal. */
   if (fo_task_cancelled(task))
@@ -68,7 +68,7 @@ void fo_wait_release(fo_task *task) {
   const fo_wait_kind *kind = task->wait;
   if (!kind)
     return;
-  if (kind->io && fo_span_of(task))
+  if (fo_span_of(task))
     fo_span_wait_end(task);
   if (fo_timer_armed(&task->timer))
     fo_timer_stop(fo_task_engine(task), &task->timer);

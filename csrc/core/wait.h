@@ -25,6 +25,9 @@ typedef struct fo_wait_kind {
   /* Whether the event loop ends it. Such a wait is no deadlock, and makes virtual time real. */
   bool io;
 
+  /* Whether fanout.trace shows it even though it is not `io`. */
+  bool traced;
+
   /* Pushes the results and returns their count, or FO_RAISE. It is skipped when the task was
    * cancelled, even after completion. The call's arguments are gone by now, and so is its upvalue:
    * reach the engine through the subject. */

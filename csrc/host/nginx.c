@@ -23,10 +23,12 @@ static fo_task *current(lua_State *L, fo_engine *engine) {
   return task && task->state == FO_TASK_RUNNING ? task : NULL;
 }
 
-static void attach(lua_State *L, fo_nginx *nginx, const char *call) {
-  int status = fo_nginx_attach(nginx);
+/* The first call in a request moves the engine to the worker's loop. */
+static void enter(lua_State *L, fo_engine *engine) {
+  fo_nginx *nginx = fo_nginx_of(engine);
+  int status = fo_nginx_attached(nginx) || is_standalone(L, nginx) ? 0 : fo_nginx_attach(nginx);
   if (status) {
-    fo_error_push_io(L, nginx->engine, status, "%s", call);
+    fo_error_push_io(L, engine, status, "fanout cannot join nginx's event loop");
     lua_error(L);
   }
 }
@@ -58,7 +60,6 @@ static void check_wait(lua_State *L, fo_engine *engine, fo_task *task, const cha
               "%s: cannot wait in this nginx phase, nor inside require, table.sort, gsub or a "
               "finalizer; start the work with fanout.detach",
               call);
-  attach(L, nginx, call);
 }
 
 static void pursue(fo_task *task) {
@@ -97,6 +98,7 @@ static void close_host(fo_engine *engine) {
   if (nginx) {
     fo_requests_forget(nginx);
     fo_nginx_detach(nginx);
+    fo_workers_free(nginx);
     if (nginx->probe)
       nginx->ngx.semaphore_free(nginx->probe);
     free(nginx);
@@ -133,7 +135,7 @@ static fo_link *request_resources(lua_State *L, fo_engine *engine) {
   if (!in_live_request(L, nginx))
     return NULL;
   /* A timeout signal may be all that there is to wake for. */
-  attach(L, nginx, "signal:on_abort");
+  enter(L, engine);
   fo_nginx_schedule(nginx);
   return fo_request_resources(L, nginx);
 }
@@ -153,6 +155,7 @@ const fo_host fo_nginx_host = {.current = current,
                                .open_loop = open_loop,
                                .close_loop = close_loop,
                                .close = close_host,
+                               .enter = enter,
                                .ready = ready,
                                .pursue = pursue,
                                .close_root = close_root,
@@ -160,8 +163,20 @@ const fo_host fo_nginx_host = {.current = current,
                                .request_resources = request_resources,
                                .error_made = error_made};
 
-/* detach(fn, ...): a task under a root of its own, which a timer will lead. Returns nothing when
- * the standalone host is in charge. */
+/* nginx drops timers past lua_max_running_timers, 256 by default, so beyond a share of those
+ * detached tasks join the roots that are there, in turn. */
+static fo_root *root_to_share(fo_nginx *nginx) {
+  enum { MOST_TIMERS = 64 };
+  if (nginx->detached_count < MOST_TIMERS)
+    return NULL;
+  fo_link *link = fo_list_shift(&nginx->detached);
+  fo_list_append(&nginx->detached, link);
+  fo_root *root = FO_CONTAINER(link, fo_crew, detached)->root;
+  return root->task.state == FO_TASK_JOINING ? root : NULL;
+}
+
+/* detach(fn, ...) returns the task, and whether it has a new root for a timer to lead; or nothing
+ * when the standalone host is in charge. */
 static int detach(lua_State *L) {
   fo_engine *engine = fo_engine_of(L);
   fo_nginx *nginx = fo_nginx_of(engine);
@@ -170,12 +185,16 @@ static int detach(lua_State *L) {
   if (!nginx->ngx.request_of(L))
     fo_misuse(L, "fanout.detach: nginx cannot start a timer outside a request, as in a listener "
                  "that a timeout called");
-  attach(L, nginx, "fanout.detach");
-  fo_root *root = fo_detach(L, engine, NULL);
-  root->task.state = FO_TASK_JOINING;
-  root->task.result.outcome = FO_SUCCEEDED;
-  fo_crew_open(L, nginx, root);
-  return 1;
+  enter(L, engine);
+  fo_root *root = fo_detach(L, engine, root_to_share(nginx));
+  lua_pushboolean(L, !root->host_state);
+  if (!root->host_state) {
+    root->task.state = FO_TASK_JOINING;
+    root->task.result.outcome = FO_SUCCEEDED;
+    fo_list_append(&nginx->detached, &fo_crew_open(L, nginx, root)->detached);
+    nginx->detached_count++;
+  }
+  return 2;
 }
 
 /* The crew of the detached task at index 1, if no timer leads it yet. */
@@ -231,6 +250,8 @@ static void create(lua_State *L, fo_engine *engine) {
   fo_list_init(&nginx->link);
   fo_list_init(&nginx->requests);
   fo_list_init(&nginx->postponed);
+  fo_list_init(&nginx->spare_workers);
+  fo_list_init(&nginx->detached);
   engine->host_state = nginx;
 }
 

@@ -1,5 +1,5 @@
 /* Crews and their workers. A crew is freed with its root. Worker records are kept for reuse for as
- * long as the process, because nginx reads a semaphore again after the thread that it woke has run.
+ * long as the engine, because nginx reads a semaphore again after the thread that it woke has run.
  */
 #include <limits.h>
 #include <stdlib.h>
@@ -8,17 +8,13 @@
 #include "core/error.h"
 #include "host/nginx_state.h"
 
-/* For http and for stream. Only nginx's own thread comes here. */
-static fo_link spare_workers[] = {{&spare_workers[0], &spare_workers[0]},
-                                  {&spare_workers[1], &spare_workers[1]}};
-
-static fo_worker *take_worker(const fo_ngx *ngx) {
-  fo_link *link = fo_list_shift(&spare_workers[ngx->stream]);
+static fo_worker *take_worker(fo_nginx *nginx) {
+  fo_link *link = fo_list_shift(&nginx->spare_workers);
   if (link)
     return FO_CONTAINER(link, fo_worker, member);
   char *error = NULL;
   fo_worker *worker = calloc(1, sizeof *worker);
-  if (worker && ngx->semaphore_new(&worker->semaphore, 0, &error) == FO_NGX_OK)
+  if (worker && nginx->ngx.semaphore_new(&worker->semaphore, 0, &error) == FO_NGX_OK)
     return worker;
   free(worker);
   return NULL;
@@ -26,7 +22,7 @@ static fo_worker *take_worker(const fo_ngx *ngx) {
 
 fo_worker *fo_crew_join(lua_State *L, fo_crew *crew) {
   fo_nginx *nginx = crew->nginx;
-  fo_worker *worker = take_worker(&nginx->ngx);
+  fo_worker *worker = take_worker(nginx);
   if (!worker)
     fo_raise_no_memory(L);
   *worker = (fo_worker){.crew = crew, .thread = L, .semaphore = worker->semaphore};
@@ -45,7 +41,15 @@ void fo_crew_dismiss(fo_worker *worker) {
   fo_ref_drop(nginx->engine, &worker->thread_ref);
   fo_list_remove(&worker->duty);
   fo_list_remove(&worker->member);
-  fo_list_prepend(&spare_workers[nginx->ngx.stream], &worker->member);
+  fo_list_prepend(&nginx->spare_workers, &worker->member);
+}
+
+void fo_workers_free(fo_nginx *nginx) {
+  for (fo_link *link; (link = fo_list_shift(&nginx->spare_workers));) {
+    fo_worker *worker = FO_CONTAINER(link, fo_worker, member);
+    nginx->ngx.semaphore_free(worker->semaphore);
+    free(worker);
+  }
 }
 
 void fo_worker_assign(fo_worker *worker, fo_link *duty) {
@@ -93,8 +97,8 @@ fo_crew *fo_crew_open(lua_State *L, fo_nginx *nginx, fo_root *root) {
   crew->nginx = nginx;
   crew->root = root;
   fo_resource_init(&crew->request, request_ended);
-  fo_link *lists[] = {&crew->members, &crew->idle, &crew->running, &crew->suspects,
-                      &crew->postponed};
+  fo_link *lists[] = {&crew->members,  &crew->idle,      &crew->running,
+                      &crew->suspects, &crew->postponed, &crew->detached};
   for (size_t i = 0; i < sizeof lists / sizeof(fo_link *); i++)
     fo_list_init(lists[i]);
   root->host_state = crew;
@@ -120,6 +124,8 @@ void fo_crew_free(fo_crew *crew) {
     crew->nginx->hiring = NULL;
   fo_list_remove(&crew->request.link);
   fo_list_remove(&crew->postponed);
+  crew->nginx->detached_count -= fo_list_linked(&crew->detached);
+  fo_list_remove(&crew->detached);
   free(crew);
 }
 

@@ -20,7 +20,10 @@ typedef struct fo_nginx {
   fo_link link;      /* among the engines on the worker's loop, once it has served a request */
   fo_link requests;  /* that hold something of ours */
   fo_link postponed; /* crews that wait for nginx to take a turn */
-  fo_ref index;      /* a table from the address of a thread or a request to our record of it */
+  fo_link spare_workers;
+  fo_link detached; /* crews that a timer leads, oldest first */
+  int detached_count;
+  fo_ref index; /* a table from the address of a thread or a request to our record of it */
   fo_ref in_live_request; /* a function of the Lua half */
   lua_State *caller;      /* runs listeners for timers, in no request */
   fo_ref caller_ref;
@@ -52,7 +55,7 @@ struct fo_crew {
   fo_link members, idle;
   fo_link running;  /* in a task's own code, which may be blocked in nginx */
   fo_link suspects; /* running ones for the driver to look at */
-  fo_link postponed;
+  fo_link postponed, detached;
   bool serving; /* a member is about to look at the queue, so nobody need be posted */
   bool closing;
 };
@@ -131,6 +134,7 @@ void fo_crew_check(fo_crew *crew);
 
 /* Begins to wait on the worker's semaphore. The caller's Lua must then yield. */
 void fo_worker_sleep(lua_State *L, fo_worker *worker);
+void fo_workers_free(fo_nginx *nginx);
 void fo_worker_post(fo_worker *worker);
 void fo_worker_assign(fo_worker *worker, fo_link *duty);
 

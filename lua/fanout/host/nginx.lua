@@ -118,9 +118,9 @@ end
 function host.detacher(engine)
   local detach_here = standalone.detacher(engine)
   return function(fn, ...)
-    local task = c.detach(fn, ...)
-    if not task then
-      return detach_here(fn, ...)
+    local task, needs_timer = c.detach(fn, ...)
+    if not needs_timer then
+      return task or detach_here(fn, ...)
     end
     -- Past lua_max_running_timers nginx drops a timer unannounced, and its arguments with it.
     local guard = newproxy(true)
