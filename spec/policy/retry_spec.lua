@@ -196,7 +196,8 @@ describe("fanout.retry", function()
           return attempt
         end, { attempt_timeout = 1, jitter = false })
         assert.same({ 3, 2.8 }, { value, kit.elapsed() })
-        kit.fails("timeout", fanout.retry(kit.after(100), { attempt_timeout = 1 }))
+        local err = kit.fails("timeout", fanout.retry(kit.after(100), { attempt_timeout = 1 }))
+        kit.contains(err, "attempt 3 of fanout.retry timed out after 1 s")
       end)()
     end)
 

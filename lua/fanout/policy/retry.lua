@@ -38,14 +38,14 @@ local function run_attempt(fn, attempt, seconds)
     return fanout.run(fn, attempt)
   end
   -- Packing the results tells this deadline from a timeout that fn itself returns.
-  local results, expired = fanout.timeout(seconds, function()
+  local results = fanout.timeout(seconds, function()
     return values.pack(fanout.run(fn, attempt))
   end)
   if results then
     return values.unpack(results)
   end
-  expired.retryable = true
-  return nil, expired
+  local message = ("attempt %d of fanout.retry timed out after %g s"):format(attempt, seconds)
+  return nil, fanout.error("timeout", message, { retryable = true })
 end
 
 ---@param err any
