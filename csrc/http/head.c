@@ -42,17 +42,20 @@ static fo_head_step read_status(fo_head *head, const char *line, size_t size) {
   return FO_HEAD_MORE;
 }
 
-/* A CR or NUL inside a value becomes a space, so that the value is safe to send on. */
+/* A CR or NUL inside a value becomes a space, so that the value is safe to send on. There must be
+ * room for one byte more. */
 static void copy_value(char *to, const char *value, size_t size) {
-  for (size_t i = 0; i < size; i++)
-    to[i] = (char)(value[i] == '\r' || value[i] == '\n' || !value[i] ? ' ' : value[i]);
+  memcpy(to, value, size);
+  to[size] = '\0';
+  for (size_t at = 0; (at += strcspn(to + at, "\r\n")) < size;)
+    to[at] = ' ';
 }
 
 static fo_head_step read_folded(fo_head *head, const char *line, size_t size) {
   trim(&line, &size);
   if (!head->count || !size)
     return FO_HEAD_MORE;
-  char *next = fo_bytes_reserve(&head->fields, size + 1);
+  char *next = fo_bytes_reserve(&head->fields, size + 2);
   if (!next)
     return FO_HEAD_NO_MEMORY;
   sizes last;
@@ -75,20 +78,23 @@ static fo_head_step read_field(fo_head *head, const char *line, size_t size) {
   size_t value_size = size - name_size - 1;
   trim(&line, &name_size);
   trim(&value, &value_size);
-  if (!fo_is_token(line, name_size))
-    return FO_HEAD_MORE;
-  if (head->count == FO_HEAD_FIELD_LIMIT)
-    return FO_HEAD_TOO_LARGE;
 
   sizes field = {(uint32_t)name_size, (uint32_t)value_size};
-  char *next = fo_bytes_reserve(&head->fields, sizeof field + name_size + value_size);
+  char *next = fo_bytes_reserve(&head->fields, sizeof field + name_size + value_size + 1);
   if (!next)
     return FO_HEAD_NO_MEMORY;
   memcpy(next, &field, sizeof field);
   next += sizeof field;
-  for (size_t i = 0; i < name_size; i++)
-    *next++ = fo_lower(line[i]);
-  copy_value(next, value, value_size);
+  bool token = name_size > 0;
+  for (size_t i = 0; i < name_size; i++) {
+    next[i] = fo_lower(line[i]);
+    token &= (next[i] >= 'a' && next[i] <= 'z') || next[i] == '-';
+  }
+  if (!token && !fo_is_token(line, name_size))
+    return FO_HEAD_MORE;
+  if (head->count == FO_HEAD_FIELD_LIMIT)
+    return FO_HEAD_TOO_LARGE;
+  copy_value(next + name_size, value, value_size);
   head->last = head->fields.end;
   head->fields.end += sizeof field + name_size + value_size;
   head->count++;

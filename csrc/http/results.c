@@ -73,8 +73,15 @@ static void add_cookie(lua_State *L, const fo_field *field) {
   lua_pop(L, 1);
 }
 
+/* One of 64 bits. Most names have a bit of their own, which shows that they are no repeats. */
+static uint64_t name_bit(const fo_field *field) {
+  size_t last = (unsigned char)field->name[field->name_size - 1];
+  return UINT64_C(1) << ((field->name_size + 5 * last) % 64);
+}
+
 static void push_headers(lua_State *L, const fo_head *head) {
   lua_createtable(L, 0, head->count);
+  uint64_t seen = 0;
   fo_field field;
   for (size_t cursor = 0; fo_head_next(head, &cursor, &field);) {
     if (fo_is_word(field.name, field.name_size, "set-cookie")) {
@@ -83,7 +90,11 @@ static void push_headers(lua_State *L, const fo_head *head) {
     }
     lua_pushlstring(L, field.name, field.name_size);
     lua_pushlstring(L, field.value, field.value_size);
-    join_header(L);
+    if (seen & name_bit(&field))
+      join_header(L);
+    else
+      lua_rawset(L, -3);
+    seen |= name_bit(&field);
   }
   set_metatable(L, &headers_metatable);
 }

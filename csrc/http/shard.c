@@ -6,7 +6,7 @@
 #include "http/socket.h"
 
 enum {
-  PLAIN_CAPACITY = 64,
+  PLAIN_CAPACITY = 32,
   SECURE_CAPACITY = 256, /* larger, because each shard parses the CA file once */
   /* libcurl also walks every name that it has resolved lately, so a shard that has seen this many
    * times its capacity in lanes takes no new ones. */

@@ -91,13 +91,15 @@ static int on_log(CURL *handle, curl_infotype type, char *text, size_t size, voi
 }
 
 /* Where a reset would stay in libcurl's buffer, the connection is closed if this was its last
- * stream, and otherwise a sibling is made to write. */
+ * stream, and otherwise a sibling is made to write. Nor is a connection kept that may still be full
+ * of an unwanted body. */
 static void prepare_abort(fo_transfer *transfer) {
   fo_lane *lane = transfer->lane;
-  if (!transport_of(lane)->buffers_resets || !transfer->attempts)
+  bool buffers = transport_of(lane)->buffers_resets;
+  if (!transfer->attempts || !(buffers || transfer->receiving))
     return;
   curl_easy_setopt(transfer->easy->handle, CURLOPT_FORBID_REUSE, 1L);
-  if (lane->protocol == FO_PROTOCOL_SERIAL)
+  if (!buffers || lane->protocol == FO_PROTOCOL_SERIAL)
     return;
   FO_EACH(link, &lane->running) {
     fo_transfer *sibling = FO_CONTAINER(link, fo_transfer, link);
@@ -131,6 +133,7 @@ static size_t on_data(char *bytes, size_t unit, size_t size, void *data) {
   fo_transfer *transfer = ((fo_easy *)data)->transfer;
   if (!transfer || transfer->flow == FO_FLOW_REFUSED)
     return CURL_WRITEFUNC_ERROR;
+  transfer->receiving = true;
   /* What libcurl kept during a pause is taken whole, or it would copy the rest for each piece. */
   if (transfer->request->paced && transfer->flow != FO_FLOW_RESUMING &&
       transfer->receiver->full(transfer)) {

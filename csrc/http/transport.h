@@ -59,6 +59,7 @@ struct fo_transfer {
   bool repeat_refused;
   bool flush_due;
   bool opened_socket;
+  bool receiving;   /* the body has begun */
   bool running;     /* it is not held back */
   bool wants_fresh; /* a kept connection has let it down */
   bool was_paused;  /* it counts in its shard's `paused` from then on */

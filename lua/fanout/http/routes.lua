@@ -87,31 +87,28 @@ end
 ---@return fun(url: string): fanout.testing.Route?
 function routes.matcher(given)
   check(NAME, "routes", given, "table")
-  local exact, prefixes = {}, {}
+  local exact, prefixes, lengths, seen = {}, {}, {}, {}
   for key, route in pairs(given) do
     check(NAME, "a route's URL", key, "string")
     if key:sub(-1) == "*" then
-      local prefix = key:sub(1, -2)
-      prefixes[#prefixes + 1] =
-        { text = engine.http.normalize(prefix) or prefix, turn = turns(route) }
+      local prefix = engine.http.normalize(key:sub(1, -2)) or key:sub(1, -2)
+      prefixes[prefix] = turns(route)
+      if not seen[#prefix] then
+        seen[#prefix], lengths[#lengths + 1] = true, #prefix
+      end
     else
       exact[canonical(key)] = turns(route)
     end
   end
-  table.sort(prefixes, function(one, other)
-    return #one.text > #other.text
-  end)
+  table.sort(lengths)
 
   return function(url)
     local wanted = canonical(url)
-    if exact[wanted] then
-      return exact[wanted]()
+    local turn = exact[wanted]
+    for index = #lengths, 1, -1 do
+      turn = turn or prefixes[wanted:sub(1, lengths[index])]
     end
-    for _, prefix in ipairs(prefixes) do
-      if wanted:sub(1, #prefix.text) == prefix.text then
-        return prefix.turn()
-      end
-    end
+    return turn and turn()
   end
 end
 
