@@ -4,10 +4,11 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { PROBE_LIMIT = 256 };
+enum { PROBE_LIMIT = 256, DRAIN_LIMIT = 1024, FLOOD_READS = 2 };
 
 typedef enum socket_state {
   SOCKET_NEW,
@@ -76,10 +77,12 @@ static bool may_speak_unasked(const fo_socket *socket) {
   return socket->lane->protocol != FO_PROTOCOL_SERIAL || socket->shard->family.exclusive;
 }
 
-static void on_unwanted_event(fo_socket *socket, bool closed) {
+static void on_unwanted_event(fo_socket *socket, int events) {
   if (!is_idle(socket))
     arm(socket, 0);
-  else if (closed || !may_speak_unasked(socket))
+  else if (events == UV_WRITABLE)
+    arm(socket, UV_READABLE);
+  else if ((events & UV_DISCONNECT) || !may_speak_unasked(socket))
     hang_up(socket);
   else
     arm(socket, UV_DISCONNECT);
@@ -90,7 +93,7 @@ static void on_event(uv_poll_t *watcher, int status, int events) {
   if (status < 0)
     socket->armed = 0; /* libuv has stopped the watcher */
   if (!socket->wanted) {
-    on_unwanted_event(socket, status < 0 || (events & UV_DISCONNECT));
+    on_unwanted_event(socket, status < 0 ? UV_DISCONNECT : events);
     return;
   }
   /* With the error alone, libcurl would give up without reading a response that came before it. */
@@ -290,6 +293,33 @@ bool fo_sockets_hung_up(const fo_shard *shard, int local_port) {
     found = true;
   }
   return found;
+}
+
+static int find_backlogged(const fo_shard *shard, int local_port) {
+  FO_EACH(link, &shard->sockets) {
+    const fo_socket *socket = FO_CONTAINER(link, fo_socket, in_shard);
+    int unread = 0;
+    if (socket->local_port == local_port && (socket->wanted & UV_READABLE) &&
+        ioctl(socket->descriptor, FIONREAD, &unread) == 0 && unread)
+      return socket->descriptor;
+  }
+  return -1;
+}
+
+bool fo_sockets_backlogged(const fo_shard *shard, int local_port) {
+  return find_backlogged(shard, local_port) >= 0;
+}
+
+void fo_sockets_drain(fo_shard *shard, int local_port) {
+  for (int reads = 0; reads < DRAIN_LIMIT; reads++) {
+    int descriptor = find_backlogged(shard, local_port);
+    if (descriptor < 0)
+      return;
+    fo_shard_drive(shard, descriptor, CURL_CSELECT_IN);
+    /* A sender that had filled our buffer needs a moment to hear that there is room again. */
+    if (reads >= FLOOD_READS && find(shard->connections, descriptor))
+      poll(&(struct pollfd){.fd = descriptor, .events = POLLIN}, 1, 1);
+  }
 }
 
 void fo_sockets_expire(fo_shard *shard) {

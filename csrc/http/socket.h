@@ -26,6 +26,10 @@ void fo_sockets_probe(fo_lane *lane);
  * Newer libcurls look at a connection only once a second, and may still choose it. */
 bool fo_sockets_hung_up(const fo_shard *shard, int local_port);
 
+/* Whether bytes wait on the connection with this local port; and having libcurl read them. */
+bool fo_sockets_backlogged(const fo_shard *shard, int local_port);
+void fo_sockets_drain(fo_shard *shard, int local_port);
+
 /* Hangs up the connections that have been idle for too long. */
 void fo_sockets_expire(fo_shard *shard);
 

@@ -1,6 +1,7 @@
 #include "http/transport.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -61,6 +62,8 @@ static int before_request(void *data, char *remote, char *local, int remote_port
   (void)local;
   (void)remote_port;
   fo_transfer *transfer = ((fo_easy *)data)->transfer;
+  if (!transfer)
+    return CURL_PREREQFUNC_ABORT;
   transfer->attempts++;
   confirm_sockets(transfer);
   if (transfer->sent && !transfer->request->idempotent) {
@@ -70,7 +73,7 @@ static int before_request(void *data, char *remote, char *local, int remote_port
   bool doomed = fo_sockets_hung_up(transfer->lane->shard, local_port);
   if (doomed || transfer->attempts > 1) {
     /* libcurl gives up after five dead connections, and a restarted server leaves more. */
-    transfer->wants_fresh = true;
+    transfer->spoiled = true;
     curl_easy_setopt(transfer->easy->handle, CURLOPT_FRESH_CONNECT, 1L);
   }
   transfer->sent |= !doomed;
@@ -90,25 +93,31 @@ static int on_log(CURL *handle, curl_infotype type, char *text, size_t size, voi
   return 0;
 }
 
+/* Another transfer on the same connection, or NULL. */
+static fo_transfer *find_sibling(const fo_transfer *transfer) {
+  if (transfer->lane->protocol == FO_PROTOCOL_SERIAL)
+    return NULL;
+  FO_EACH(link, &transfer->lane->running) {
+    fo_transfer *other = FO_CONTAINER(link, fo_transfer, link);
+    if (other != transfer && other->attempts && other->local_port == transfer->local_port &&
+        other->flow == FO_FLOW_RUNNING)
+      return other;
+  }
+  return NULL;
+}
+
 /* Where a reset would stay in libcurl's buffer, the connection is closed if this was its last
  * stream, and otherwise a sibling is made to write. Nor is a connection kept that may still be full
  * of an unwanted body. */
 static void prepare_abort(fo_transfer *transfer) {
-  fo_lane *lane = transfer->lane;
-  bool buffers = transport_of(lane)->buffers_resets;
+  bool buffers = transport_of(transfer->lane)->buffers_resets;
   if (!transfer->attempts || !(buffers || transfer->receiving))
     return;
   curl_easy_setopt(transfer->easy->handle, CURLOPT_FORBID_REUSE, 1L);
-  if (!buffers || lane->protocol == FO_PROTOCOL_SERIAL)
-    return;
-  FO_EACH(link, &lane->running) {
-    fo_transfer *sibling = FO_CONTAINER(link, fo_transfer, link);
-    if (sibling != transfer && sibling->attempts && sibling->local_port == transfer->local_port &&
-        sibling->flow == FO_FLOW_RUNNING) {
-      sibling->flush_due = true;
-      fo_lane_unsettle(lane);
-      return;
-    }
+  fo_transfer *sibling = buffers ? find_sibling(transfer) : NULL;
+  if (sibling) {
+    sibling->flush_due = true;
+    fo_lane_unsettle(transfer->lane);
   }
 }
 
@@ -123,7 +132,9 @@ static size_t obey(fo_transfer *transfer, fo_verdict verdict, size_t size) {
 static size_t on_line(char *line, size_t unit, size_t size, void *data) {
   (void)unit;
   fo_transfer *transfer = ((fo_easy *)data)->transfer;
-  if (!transfer || transfer->flow == FO_FLOW_REFUSED)
+  if (!transfer)
+    return size;
+  if (transfer->flow == FO_FLOW_REFUSED)
     return CURL_WRITEFUNC_ERROR;
   return obey(transfer, transfer->receiver->line(transfer, line, size), size);
 }
@@ -131,7 +142,9 @@ static size_t on_line(char *line, size_t unit, size_t size, void *data) {
 static size_t on_data(char *bytes, size_t unit, size_t size, void *data) {
   (void)unit;
   fo_transfer *transfer = ((fo_easy *)data)->transfer;
-  if (!transfer || transfer->flow == FO_FLOW_REFUSED)
+  if (!transfer)
+    return CURL_WRITEFUNC_PAUSE; /* see `abandon` */
+  if (transfer->flow == FO_FLOW_REFUSED)
     return CURL_WRITEFUNC_ERROR;
   transfer->receiving = true;
   /* What libcurl kept during a pause is taken whole, or it would copy the rest for each piece. */
@@ -202,7 +215,7 @@ static void detach(fo_transfer *transfer) {
   lane->running_count -= transfer->running;
   lane->shard->paused -= transfer->was_paused;
   /* A handle carries a pause, and its count of repeats, into its next transfer. */
-  if (transfer->was_paused || transfer->wants_fresh)
+  if (transfer->was_paused || transfer->spoiled)
     fo_easy_free(easy);
   else
     keep_easy(transport, easy);
@@ -212,11 +225,51 @@ static void detach(fo_transfer *transfer) {
   fo_lane_leave(lane);
 }
 
+static void discard(fo_transfer *heir) {
+  detach(heir);
+  free(heir);
+}
+
+static void bury(fo_chore *chore) {
+  fo_transport *transport = FO_CONTAINER(chore, fo_transport, burial);
+  for (fo_link *link; (link = fo_list_shift(&transport->abandoned));) {
+    fo_transfer *transfer = FO_CONTAINER(link, fo_transfer, link);
+    fo_sockets_drain(transfer->lane->shard, transfer->local_port);
+    discard(transfer);
+  }
+}
+
+/* Newer nghttp2 takes many frames for a stream that was reset as an attack, and closes the
+ * connection with all its streams. So a body in full flow is paused, which closes its window, and
+ * the reset waits for a chore that reads what is on its way. */
+static bool abandon(fo_transfer *transfer) {
+  fo_transport *transport = transport_of(transfer->lane);
+  if (transport->buffers_resets ||
+      !fo_sockets_backlogged(transfer->lane->shard, transfer->local_port) ||
+      !find_sibling(transfer))
+    return false;
+  fo_transfer *heir = malloc(sizeof *heir);
+  if (!heir)
+    return false;
+  dismiss_scout(transfer);
+  fo_list_remove(&transfer->link);
+  *heir = *transfer;
+  heir->easy->transfer = NULL;
+  heir->spoiled = true;
+  fo_list_append(&transport->abandoned, &heir->link);
+
+  fo_chore_schedule(transport->connections.engine, &transport->burial);
+  *transfer = (fo_transfer){.request = transfer->request, .sent = transfer->sent};
+  return true;
+}
+
 void fo_transfer_stop(fo_transfer *transfer) {
   if (!transfer->lane)
     return;
   prepare_abort(transfer);
-  detach(transfer);
+  if (transfer->lane->protocol == FO_PROTOCOL_SERIAL || !transfer->attempts ||
+      transfer->request->body || !abandon(transfer))
+    detach(transfer);
 }
 
 /* libcurl reports a lack of descriptors as a failure of whatever needed one. */
@@ -262,6 +315,8 @@ static void on_done(CURL *handle, CURLcode result) {
   char *data = NULL;
   curl_easy_getinfo(handle, CURLINFO_PRIVATE, &data);
   fo_transfer *transfer = ((fo_easy *)(void *)data)->transfer;
+  if (!transfer)
+    return;
   if (result == CURLE_OK)
     end(transfer, &(fo_outcome){FO_FAILURE_NONE, NULL, 0});
   else
@@ -432,11 +487,17 @@ bool fo_transport_init(fo_transport *transport, fo_engine *engine, uv_loop_t *lo
   transport->buffers_resets = curl_version_info(CURLVERSION_NOW)->version_num < 0x080f00;
   transport->spare_count = 0;
   fo_list_init(&transport->spares);
+  fo_list_init(&transport->abandoned);
+  fo_list_init(&transport->burial.link);
+  transport->burial.run = bury;
   fo_connections_init(&transport->connections, engine, loop, &hooks);
   return true;
 }
 
 void fo_transport_close(fo_transport *transport) {
+  fo_list_remove(&transport->burial.link);
+  for (fo_link *link; (link = fo_list_shift(&transport->abandoned));)
+    discard(FO_CONTAINER(link, fo_transfer, link));
   fo_connections_close(&transport->connections);
   for (fo_link *link; (link = fo_list_shift(&transport->spares));)
     fo_easy_free(FO_CONTAINER(link, fo_easy, link));

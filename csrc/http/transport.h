@@ -12,6 +12,8 @@ typedef struct fo_transport {
   CURLSH *sessions;
   fo_link spares; /* easy handles, the last used first */
   int spare_count;
+  fo_link abandoned; /* stopped transfers whose reset waits for `burial` */
+  fo_chore burial;
   uint64_t seed;
   bool buffers_resets; /* this libcurl does not send the reset of an HTTP/2 stream by itself */
 } fo_transport;
@@ -59,10 +61,10 @@ struct fo_transfer {
   bool repeat_refused;
   bool flush_due;
   bool opened_socket;
-  bool receiving;   /* the body has begun */
-  bool running;     /* it is not held back */
-  bool wants_fresh; /* a kept connection has let it down */
-  bool was_paused;  /* it counts in its shard's `paused` from then on */
+  bool receiving;  /* the body has begun */
+  bool running;    /* it is not held back */
+  bool spoiled;    /* its easy handle is not fit for another transfer */
+  bool was_paused; /* it counts in its shard's `paused` from then on */
 };
 
 bool fo_transport_init(fo_transport *transport, fo_engine *engine, uv_loop_t *loop);
