@@ -9,6 +9,8 @@ local values = require("fanout.values")
 -- A queued task takes up a row, so past this many tasks the time queued is only given as a number.
 local MOST_TASKS_WITH_QUEUE = 1000
 
+local DETAILS = { "parent", "queued_us", "error" }
+
 local UTF8_SEQUENCES = {
   "^[\194-\223][\128-\191]",
   "^\224[\160-\191][\128-\191]",
@@ -79,26 +81,6 @@ local function assign_rows(tasks)
   return row_of, rows
 end
 
----@param span table
----@return string json
-local function details(span)
-  local fields = { '"outcome":' .. quote(span.outcome) }
-  fields[2] = ('"task":%d'):format(span.id or span.task)
-  if span.queued then
-    fields[3] = ('"queued_us":%.0f'):format(((span.started or span.ended) - span.queued) * 1e6)
-  end
-  if span.parent then
-    fields[#fields + 1] = ('"parent":%d'):format(span.parent)
-  end
-  if span.error then
-    fields[#fields + 1] = '"error":' .. quote(span.error)
-  end
-  return "{" .. table.concat(fields, ",") .. "}"
-end
-
-local SLICE = '{"ph":"X","pid":1,"tid":%d,"cat":"%s","name":%s,"ts":%.0f,"dur":%.0f,"args":%s}'
-local NAME = '{"ph":"M","pid":1,"tid":%d,"name":"%s_name","args":{"name":"%s"}}'
-
 ---Gives each span its extent, `from` and `to`, in whole microseconds. None is empty, since some
 ---viewers never close an empty slice, and no wait sticks out of its task.
 ---@param tasks table[]
@@ -111,6 +93,7 @@ local function measure(tasks, waits)
   local by_id = {}
   for _, task in ipairs(tasks) do
     task.running = microseconds(task.started or task.ended)
+    task.queued_us = task.running - microseconds(task.queued)
     task.from = #tasks <= MOST_TASKS_WITH_QUEUE and microseconds(task.queued) or task.running
     task.to = math.max(microseconds(task.ended), task.from + 1)
     by_id[task.id] = task
@@ -132,14 +115,33 @@ local function encode(spans)
   measure(tasks, waits)
   local row_of, rows = assign_rows(tasks)
 
-  local events = { NAME:format(0, "process", "fanout") }
+  -- Pieces, not a string for each event: LuaJIT can take quadratic time to intern many long
+  -- strings that differ only in a few digits.
+  local pieces = {}
+  local function put(...)
+    for i = 1, select("#", ...) do
+      pieces[#pieces + 1] = select(i, ...)
+    end
+  end
+
+  put('{"displayTimeUnit":"ms","traceEvents":[\n')
+  put('{"ph":"M","pid":1,"name":"process_name","args":{"name":"fanout"}}')
   for row = 1, rows do
-    events[#events + 1] = NAME:format(row, "thread", "tasks")
+    put(',\n{"ph":"M","pid":1,"tid":', row, ',"name":"thread_name","args":{"name":"tasks"}}')
   end
 
   local function add(span, category, name, to)
-    local row, from = row_of[span.id or span.task], span.from
-    events[#events + 1] = SLICE:format(row, category, quote(name), from, to - from, details(span))
+    local task = span.id or span.task
+    put(',\n{"ph":"X","pid":1,"tid":', row_of[task], ',"cat":"', category, '","name":', quote(name))
+    put(',"ts":', span.from, ',"dur":', to - span.from)
+    put(',"args":{"outcome":"', span.outcome, '","task":', task)
+    for _, field in ipairs(DETAILS) do
+      local value = span[field]
+      if value then
+        put(',"', field, '":', type(value) == "string" and quote(value) or value)
+      end
+    end
+    put("}}")
   end
 
   -- Of two slices with the same extent, a viewer puts the earlier in the file on top.
@@ -152,7 +154,8 @@ local function encode(spans)
   for _, wait in ipairs(waits) do
     add(wait, "wait", wait.name, wait.to)
   end
-  return '{"displayTimeUnit":"ms","traceEvents":[\n' .. table.concat(events, ",\n") .. "\n]}\n"
+  put("\n]}\n")
+  return table.concat(pieces)
 end
 
 ---Runs `fn(...)` as `fanout.run` does, and writes its trace to `path` however it ends. If `path`
