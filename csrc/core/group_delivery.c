@@ -30,7 +30,7 @@ void fo_delivery_drop(fo_group *group) {
 static fo_ref callback_for(const fo_group *group, const fo_task *entry) {
   if (entry->result.outcome == FO_SUCCEEDED)
     return group->options.on_result;
-  bool cut = entry->result.outcome == FO_CANCELLED && entry->started && fo_group_cut_short(group);
+  bool cut = entry->result.outcome == FO_CANCELLED && entry->started;
   return cut || fo_result_failed(&entry->result) ? group->options.on_failure : 0;
 }
 
@@ -46,10 +46,12 @@ static int push_arguments(lua_State *L, fo_task *deliverer) {
   fo_result *result = &entry->result;
   if (result->outcome == FO_SUCCEEDED)
     fo_ref_push(L, result->values.first);
-  else if (result->outcome == FO_CANCELLED)
-    fo_group_push_halt_error(L, group);
-  else
+  else if (result->outcome != FO_CANCELLED)
     fo_result_push_error(L, result);
+  else if (group->verdict == FO_DECIDED)
+    fo_result_push_error(L, &group->result);
+  else
+    fo_group_push_halt_error(L, group);
   if (result->failure) {
     fo_ref_push(L, result->failure->traceback);
     fo_traceback_pass(L, deliverer);
@@ -85,6 +87,7 @@ static const fo_role deliverer_role = {.push_function = push_function,
 
 void fo_delivery_advance(fo_group *group) {
   fo_group_options *options = &group->options;
+  options->muted |= group->verdict == FO_OUT_OF_MEMORY || group->verdict == FO_OVERLOADED;
   for (fo_task *entry; !options->deliverer && !options->muted && (entry = next_entry(group));) {
     /* A future can be ahead of entries that will now never start. */
     bool gap_may_fill = group->tasks || (group->verdict == FO_OPEN && group->stage == FO_STARTING);

@@ -145,7 +145,7 @@ static fo_worker *worker_for(fo_crew *crew, fo_task *task) {
 
 void fo_crew_dispatch(fo_crew *crew) {
   fo_root *root = crew->root;
-  if (!crew->driver || crew->serving || crew->closing || root->dead)
+  if (!crew->driver || crew->serving || root->dead)
     return;
   fo_task *task = fo_root_front(root);
   /* nginx reuses the thread of a driver that has gone, and the record of it with it. */
@@ -171,7 +171,7 @@ fo_task *fo_crew_serve(lua_State *L, fo_crew *crew) {
 
 void fo_crew_check(fo_crew *crew) {
   fo_worker *driver = crew->driver;
-  if (!driver || crew->closing)
+  if (!driver || crew->leaving)
     return;
   /* No Lua is running now, so a driver that lives is waiting on its semaphore. It is gone after
    * ngx.exit, ngx.exec or ngx.thread.kill, all of which the request can outlive. */

@@ -56,8 +56,8 @@ struct fo_crew {
   fo_link running;  /* in a task's own code, which may be blocked in nginx */
   fo_link suspects; /* running ones for the driver to look at */
   fo_link postponed, detached;
-  bool serving; /* a member is about to look at the queue, so nobody need be posted */
-  bool closing;
+  bool serving;       /* a member is about to look at the queue, so nobody need be posted */
+  fo_worker *leaving; /* told to return; the driver waits for it */
 };
 
 /* nginx reports neither a light thread's death nor a killed driver, so crews are checked, this soon

@@ -10,7 +10,7 @@
 #define RETRY_PERIOD (5 * FO_MILLISECOND)
 
 /* What the Lua half is told to do, besides the FO_PARK values. */
-enum { RUN_TASK = 1, QUIT, SPAWN, INSPECT, FINISH };
+enum { RUN_TASK = 1, QUIT, SPAWN, INSPECT, AWAIT, FINISH };
 
 int fo_worker_suspend(lua_State *L, fo_worker *worker) {
   fo_crew *crew = worker->crew;
@@ -78,15 +78,16 @@ static bool is_finished(fo_root *root) {
 }
 
 static int find_work(lua_State *L, fo_worker *worker) {
-  if (!worker || worker->crew->closing)
+  if (!worker)
     return tell(L, QUIT);
   fo_crew *crew = worker->crew;
-  fo_worker_assign(worker, NULL);
-  fo_task *task = fo_crew_serve(L, crew);
-  if (is_finished(crew->root)) {
-    fo_crew_dispatch(crew);
+  if (crew->leaving == worker) {
+    crew->leaving = NULL;
+    fo_crew_dismiss(worker);
     return tell(L, QUIT);
   }
+  fo_worker_assign(worker, NULL);
+  fo_task *task = fo_crew_serve(L, crew);
   if (task && task->state == FO_TASK_QUEUED && fo_crew_may_go_on(crew))
     return tell(L, RUN_TASK);
   fo_worker_assign(worker, &crew->idle);
@@ -145,18 +146,24 @@ static fo_crew *crew_of_driver(lua_State *L) {
   return driver->crew;
 }
 
+/* An idle worker returns, because killing it would strand any light threads of its own. It does so
+ * only while the driver waits for it: one that returned sooner would hang the request if the driver
+ * were then killed. */
+static int send_home(lua_State *L, fo_crew *crew) {
+  crew->leaving = FO_CONTAINER(crew->idle.next, fo_worker, duty);
+  fo_worker_post(crew->leaving);
+  lua_pushinteger(L, AWAIT);
+  fo_ref_push(L, crew->leaving->thread_ref);
+  return 2;
+}
+
 static int drive(lua_State *L) {
   fo_crew *crew = crew_of_driver(L);
   fo_task *task = fo_crew_serve(L, crew);
   if (!fo_list_empty(&crew->suspects))
     return inspect(L, FO_CONTAINER(crew->suspects.next, fo_worker, duty));
-  if (is_finished(crew->root)) {
-    crew->closing = true;
-    FO_EACH(link, &crew->idle) {
-      fo_worker_post(FO_CONTAINER(link, fo_worker, duty));
-    }
-    return tell(L, FINISH);
-  }
+  if (is_finished(crew->root))
+    return fo_list_empty(&crew->idle) ? tell(L, FINISH) : send_home(L, crew);
   if (task && task->state == FO_TASK_QUEUED && fo_list_empty(&crew->idle) &&
       fo_crew_may_go_on(crew)) {
     crew->nginx->hiring = crew;
@@ -215,7 +222,7 @@ void fo_nginx_open_threads(lua_State *L, fo_engine *engine) {
     int value;
   } commands[] = {{"YIELD", FO_PARK_YIELD}, {"DRIVE", FO_PARK_DRIVE}, {"RUN_TASK", RUN_TASK},
                   {"QUIT", QUIT},           {"SPAWN", SPAWN},         {"INSPECT", INSPECT},
-                  {"FINISH", FINISH}};
+                  {"AWAIT", AWAIT},         {"FINISH", FINISH}};
   fo_bind(L, engine, functions);
   for (size_t i = 0; i < sizeof commands / sizeof commands[0]; i++) {
     lua_pushinteger(L, commands[i].value);

@@ -4,7 +4,7 @@ local standalone = require("fanout.host.standalone")
 
 local c, RESULTS = core.nginx, core.RESULTS
 local YIELD, DRIVE, RUN_TASK, QUIT = c.YIELD, c.DRIVE, c.RUN_TASK, c.QUIT
-local SPAWN, INSPECT, FINISH = c.SPAWN, c.INSPECT, c.FINISH
+local SPAWN, INSPECT, AWAIT, FINISH = c.SPAWN, c.INSPECT, c.AWAIT, c.FINISH
 local collect, next_command, finish_root = c.collect, c.drive, c.finish
 local join, next_task, launch, task_returned = c.join, c.next_task, c.launch, c.task_returned
 
@@ -31,48 +31,38 @@ local function work()
   end
 end
 
---- Looks at a thread whose task is blocked in nginx's own API. Returns whether it is gone.
+--- Looks at a thread whose task is blocked in nginx's own API.
 ---@param thread thread
 ---@param cancelled boolean
----@return boolean
 local function inspect(thread, cancelled)
   local status = coroutine.status(thread) --[[@as string]]
   if status == "zombie" then
     ngx.thread.wait(thread)
     c.thread_gone(thread, true)
-    return true
+  elseif cancelled then
+    -- Killing a thread that is inside a nested coroutine can crash the worker.
+    if status ~= "normal" and ngx.thread.kill(thread) then
+      c.thread_gone(thread, false)
+    else
+      c.retry_kill()
+    end
   end
-  -- Killing a thread that is inside a nested coroutine can crash the worker.
-  if cancelled and status ~= "normal" and ngx.thread.kill(thread) then
-    c.thread_gone(thread, false)
-    return true
-  end
-  if cancelled then
-    c.retry_kill()
-  end
-  return false
 end
 
 ---@return any ...
 local function drive()
-  local threads
   local command, thread, cancelled = next_command()
   while command ~= FINISH do
     if command == SPAWN then
-      threads = threads or {}
-      threads[ngx.thread.spawn(work)] = true
-    elseif command ~= INSPECT then
+      ngx.thread.spawn(work)
+    elseif command == AWAIT then
+      ngx.thread.wait(thread)
+    elseif command == INSPECT then
+      inspect(thread, cancelled)
+    else
       yield()
-    elseif inspect(thread, cancelled) then
-      threads[thread] = nil
     end
     command, thread, cancelled = next_command()
-  end
-  -- Idle threads return instead of being killed: a kill would strand any children of theirs.
-  if threads then
-    for idle in pairs(threads) do
-      ngx.thread.wait(idle)
-    end
   end
   return finish_root()
 end
