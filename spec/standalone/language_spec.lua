@@ -133,21 +133,21 @@ describe("the user's own coroutines", function()
 end)
 
 describe("a stack overflow in a task", function()
-  it("is an ordinary error, and the cleanup runs", function()
-    local cleaned = false
+  it("is an ordinary error every time, and the cleanup runs", function()
+    local cleaned = 0
     local function recurse()
       return 1 + recurse()
     end
-    kit.contains(
-      kit.raises(fanout.run, function()
-        fanout.defer(function()
-          cleaned = true
-        end)
-        recurse()
-      end),
-      "overflow"
-    )
-    assert.is_true(cleaned)
+    local function overflow()
+      fanout.defer(function()
+        cleaned = cleaned + 1
+      end)
+      recurse()
+    end
+    for round = 1, 3 do
+      kit.contains(kit.raises(fanout.run, overflow), "overflow")
+      assert.equal(round, cleaned)
+    end
   end)
 end)
 

@@ -46,6 +46,29 @@ describe("Ctrl-C", function()
     end)
   end
 
+  -- The interpreter delivers Ctrl-C through a debug hook, which LuaJIT runs in every coroutine.
+  for _, wait in ipairs({ "yield()", "sleep(0)", "run(fanout.yield)", "all({})" }) do
+    it("may surface at any instruction of " .. wait .. " #uninstrumented", function()
+      local output, status = run(([[
+        if jit then jit.off() end
+        for count = 1, 60 do
+          local cleaned = false
+          local ok, err = pcall(fanout.run, function()
+            fanout.defer(function() cleaned = true end)
+            debug.sethook(function()
+              debug.sethook()
+              error("interrupted", 0)
+            end, "", count)
+            while true do fanout.%s end
+          end)
+          assert(not ok and err == "interrupted" and cleaned, "at instruction " .. count)
+          assert(fanout.stats().tasks == 0 and fanout.stats().timers == 0)
+        end
+      ]]):format(wait))
+      assert.same({ "", 0 }, { output, status })
+    end)
+  end
+
   it("leaves the engine usable for a script that catches it", function()
     local child = start([[
       pcall(fanout.run, function()
