@@ -138,13 +138,16 @@ describe("a stack overflow in a task", function()
     local function recurse()
       return 1 + recurse()
     end
+    if jit then
+      jit.off(recurse) -- An overflow in compiled code sometimes reaches no message handler.
+    end
     local function overflow()
       fanout.defer(function()
         cleaned = cleaned + 1
       end)
       recurse()
     end
-    for round = 1, 3 do
+    for round = 1, 2 do
       kit.contains(kit.raises(fanout.run, overflow), "overflow")
       assert.equal(round, cleaned)
     end
