@@ -9,6 +9,8 @@ describe("the rock", function()
 
   local function luarocks(cwd, version, ...)
     local env = { LUA_PATH = false, LUA_CPATH = false, CMAKE_BUILD_PARALLEL_LEVEL = 2 }
+    -- `make` tests the optimized build. The rest test how the sources arrive, and can skip the wait.
+    env.CMAKE_BUILD_TYPE = ... ~= "make" and "Debug"
     local command = { "luarocks", "--lua-version", version, "--tree", tree, ... }
     return process.check(command, { cwd = cwd, env = env })
   end
