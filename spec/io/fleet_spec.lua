@@ -115,6 +115,32 @@ describe("a cluster pool", function()
     end, { timeout = 2 }))
   end)
 
+  it("can be used before nginx forks, and its workers leave the master's socket alone", function()
+    local web = host.start({
+      vars = { REDIS = store.port },
+      http = [[
+        init_by_lua_block {
+          local connect = require("spec.io.support.client")(${REDIS})
+          pool = require("fanout.cluster").pool({ name = "f", limit = 1, connect = connect })
+          assert(pool:run(os.time))
+          inherited = connect().network.socket
+        }
+      ]],
+      server = [[
+        location / {
+          content_by_lua_block {
+            ngx.print((select(2, inherited:send("PING\r\n"))), " ", assert(pool:run(tostring, "in")))
+          }
+        }
+      ]],
+    })
+    finally(function()
+      web:stop()
+    end)
+    assert.same({ "closed in", 200 }, { host.get(web, "/") })
+    host.finish(web)
+  end)
+
   it("hands the slot of an nginx request that died to the next one", function()
     local web = host.start({
       vars = { REDIS = store.port },

@@ -51,6 +51,32 @@ describe("in a process of its own #standalone,", function()
     isolated.run(source, { port = peer.port }, { limits = "-n 64" })
   end)
 
+  it("a finalizer may close a socket while its bytes are being taken", function()
+    local source = [[
+      local function on_collection(fn)
+        if newproxy then
+          getmetatable(newproxy(true)).__gc = fn
+        else
+          setmetatable({}, { __gc = fn })
+        end
+      end
+      collectgarbage("setpause", 0)
+      local size = 5000
+      for _ = 1, 20 do
+        local socket = fanout.tcp()
+        assert(socket:connect("127.0.0.1", port))
+        socket:send("flood\n")
+        on_collection(function() socket:close() end)
+        repeat
+          size = size + 1 -- an interned string would be no garbage
+          local data, err = socket:receive(size)
+          assert(err == "closed" or #data == size and not data:find("[^x]"))
+        until err
+      end
+    ]]
+    isolated.run(source, { port = peer.port })
+  end)
+
   it("the state can close with files and sockets in use", function()
     local dir = process.tmpdir()
     process.check({ "mkfifo", dir .. "/fifo" })

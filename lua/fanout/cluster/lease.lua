@@ -100,10 +100,11 @@ function Lease:keep()
   local pause, answer, err = terms.lease * RENEW_AFTER, nil, nil
   while answer ~= 0 do
     fanout.sleep(math.min(pause, self.trusted_until - fanout.now()))
-    local left, trusted_until = self.trusted_until - fanout.now(), nil
+    local left = self.trusted_until - fanout.now()
     if left <= 0 then
       break
     end
+    local trusted_until
     answer, err, trusted_until = self:request(math.min(terms.timeout, left), scripts.renew)
     if answer == 1 then
       self.trusted_until = trusted_until
