@@ -135,6 +135,37 @@ describe("an HTTP response", function()
       end)
     end
 
+    describe("is decoded from", function()
+      local cases = {
+        { "one coding on top of another", "gzip, br", "printf text | gzip | brotli" },
+        { "gzip in several members", "gzip", "printf te | gzip; printf xt | gzip" },
+        { "zstd in several frames", "zstd", "printf te | zstd; printf xt | zstd" },
+        { "deflate with no wrapper", "deflate", "printf text | gzip | tail -c +11 | head -c -8" },
+        { "a coding named in upper case", "GZIP", "printf text | gzip" },
+        { "identity", "identity", "printf text" },
+      }
+      for _, case in ipairs(cases) do
+        it(case[1], function()
+          local script =
+            { body = process.check(case[3]), headers = "Content-Encoding: " .. case[2] }
+          assert.equal("text", assert(http.get(site:url(script))).body)
+          script.drip = 0.001
+          assert.equal("text", assert(http.get(site:url(script))).body)
+        end)
+      end
+    end)
+
+    it("is left as it is, with its header, in a coding that is unknown", function()
+      local res = assert(http.get(site:url({ body = "text", headers = "Content-Encoding: utf-8" })))
+      assert.same({ "text", "utf-8" }, { res.body, res.headers["content-encoding"] })
+    end)
+
+    it("may be empty although it names a coding", function()
+      local headers = "Content-Encoding: gzip"
+      assert.equal("", assert(http.head(site:url({ size = 10, headers = headers }))).body)
+      assert.equal("", assert(http.get(site:url({ size = 0, headers = headers }))).body)
+    end)
+
     it("is a failure when it is not the gzip that it claims to be", function()
       local res, err = http.get(site:url({ headers = "Content-Encoding: gzip", size = 100 }))
       assert.is_nil(res)

@@ -42,7 +42,9 @@ int getaddrinfo(const char *name, const char *service, const struct addrinfo *hi
   }
   char *domain;
   long delay = strtol(name, &domain, 10);
-  if (strcmp(domain, ".found.test") != 0) {
+  // Newer libcurls ask for each family apart, and cache a name only if both answers are in when
+  // they connect. The missing IPv6 address comes first, so that this is not left to chance.
+  if (strcmp(domain, ".found.test") != 0 || (hints && hints->ai_family == AF_INET6)) {
     return EAI_NONAME;
   }
   pause_for(delay);
