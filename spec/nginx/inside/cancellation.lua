@@ -195,12 +195,17 @@ describe("a task cancelled in nginx's own API", function()
     site.seen(tag, { aborted = 200, open = 0 })
   end)
 
-  it("lets its request end though it has a finished light thread that nobody waited for", function()
+  it("lets its request end when a sibling left a finished light thread unwaited", function()
     local body = site.call(function()
-      lose(function()
-        ngx.thread.spawn(note, "thread")
-        site.stall(tag)
-      end)
+      fanout.race({
+        function()
+          site.stall(tag)
+        end,
+        function()
+          ngx.thread.spawn(note, "thread")
+          site.seen(tag, { requests = 1 })
+        end,
+      })
       ngx.print("ended")
     end)
     assert.same({ "ended", { "thread" } }, { body, events })

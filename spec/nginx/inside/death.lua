@@ -420,16 +420,23 @@ describe("a caller that is a light thread and gets killed", function()
     assert.equal("ended", body)
   end)
 
-  it("has its tasks' cosockets closed", function()
-    local body = site.call(function()
-      local thread = ngx.thread.spawn(pool.run, pool, site.stall, tag)
+  -- Only a thread's parent may kill it, and the parent is gone.
+  it(
+    "gives its slots back at once, and lets the request end when a task's cosocket returns",
+    function()
+      local client = site.open(function()
+        local thread = ngx.thread.spawn(pool.run, pool, site.stall, tag)
+        site.seen(tag, { requests = 1 })
+        assert(ngx.thread.kill(thread))
+        ngx.print("ended")
+      end)
       site.seen(tag, { requests = 1 })
-      assert(ngx.thread.kill(thread))
-      ngx.print("ended")
-    end)
-    assert.equal("ended", body)
-    site.seen(tag, { aborted = 1, open = 0 })
-  end)
+      site.await_idle()
+      assert.equal(0, pool:stats().active)
+      site.release(tag)
+      assert.equal("ended", (site.answer(client)))
+    end
+  )
 
   it("is not woken by a transfer that ends later", function()
     local body = site.call(function()

@@ -70,7 +70,8 @@ local function stall(plan)
 end
 
 local function block(plan)
-  return redis_call(plan, "blpop", "never", 0)
+  -- Once its caller has been killed, nothing can kill a task in a cosocket, so that read must end.
+  return redis_call(plan, "blpop", "never", plan.fate == "kill" and 0.05 or 0)
 end
 
 local troubled = {
