@@ -25,6 +25,7 @@ static int parse_address(const char *address, const char *service, const struct 
   return real(address, service, &numeric, result);
 }
 
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): glibc's are reserved
 int getaddrinfo(const char *name, const char *service, const struct addrinfo *hints,
                 struct addrinfo **result) {
   if (parse_address(name, service, hints, result) == 0) {
