@@ -26,7 +26,7 @@ ulimit -Sn "$(ulimit -Hn)"
 setsid sh -c "$3" 3<&- &
 child=$!
 exec >/dev/null 2>&1
-trap '' INT HUP PIPE
+trap '' INT TERM HUP PIPE
 echo $child >"$dir/pid"
 {
   read -r -t "$lifetime" <&3
