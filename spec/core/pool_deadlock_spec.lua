@@ -84,7 +84,7 @@ describe("a pool deadlock", function()
     it_virtually("is raised through " .. name, function()
       local log = {}
       local work = { kit.hang(log, "other"), reenter(fanout.pool(1)) }
-      local options = { on_failure = name == "each" and kit.never or nil }
+      local options = { on_failure = name == "each" and fanout.yield or nil }
       kit.is_kind("deadlock", kit.raises(fanout[name], work, options))
       assert.same({ "other" }, log)
     end)

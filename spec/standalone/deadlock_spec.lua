@@ -85,7 +85,7 @@ describe("when nothing can wake any task", function()
 
   for _, name in ipairs({ "all", "all_settled", "race", "any", "each" }) do
     it("the error is raised through " .. name, function()
-      local options = { on_failure = name == "each" and kit.never or nil }
+      local options = { on_failure = name == "each" and fanout.yield or nil }
       kit.is_kind("deadlock", kit.raises(fanout[name], { wait_forever, wait_forever }, options))
     end)
   end
