@@ -168,6 +168,31 @@ describe("a cluster pool", function()
     end)
   )
 
+  it("gets a killed holder's slots back within the lease time #standalone", function()
+    local source = ([[
+      local pool = require("spec.io.support.member").pool(%d, { name = "k", limit = 2, lease = 1 })
+      pool:map({ 1, 2 }, function()
+        print("holding")
+        io.stdout:flush()
+        require("fanout").sleep(60)
+      end)
+    ]]):format(store.port)
+    local holder = process.start({ os.getenv("FANOUT_LUA"), "-e", source })
+    holder:wait_for("both slots", function()
+      return holder:output():find("holding\nholding")
+    end)
+    local pool = cluster.pool({ name = "k", limit = 2, connect = connector(store.port) })
+    kit.fails("timeout", fanout.timeout(0.1, pool.run, pool, error))
+    holder:stop("KILL")
+
+    assert.is_true(tonumber(store:command("PTTL", "fanout:{pool:k}:leases")) <= 1001)
+    assert(pool:map({ 1, 2 }, function()
+      repeat
+        fanout.sleep(0.005)
+      until pool:stats().peak == 2
+    end, { timeout = 2 }))
+  end)
+
   it("fails all who wait at once when Redis does not answer", function()
     local connects, connect = 0, connector(store.port)
     local pool = member({

@@ -1,9 +1,6 @@
--- Cluster pools across real processes.
-local fanout = require("fanout")
+-- Cluster pools across nginx workers and other processes.
 local host = require("spec.support.resty.host")
 local isolated = require("spec.support.isolated")
-local kit = require("spec.support.kit")
-local member = require("spec.io.support.member")
 local process = require("spec.support.process")
 local redis = require("spec.support.redis")
 
@@ -88,31 +85,6 @@ describe("a cluster pool", function()
     local allowed = 40 * (starts[#starts] - starts[1]) + 1
     assert(#starts <= allowed + 4, #starts .. " starts, of " .. allowed)
     assert(#starts >= allowed * 14 / 16, #starts .. " starts, of " .. allowed)
-  end)
-
-  it("gets a killed holder's slots back within the lease time", function()
-    local source = ([[
-      local pool = require("spec.io.support.member").pool(%d, { name = "k", limit = 2, lease = 1 })
-      pool:map({ 1, 2 }, function()
-        print("holding")
-        io.stdout:flush()
-        require("fanout").sleep(60)
-      end)
-    ]]):format(store.port)
-    local holder = process.start({ os.getenv("FANOUT_LUA"), "-e", source })
-    holder:wait_for("both slots", function()
-      return holder:output():find("holding\nholding")
-    end)
-    local pool = member.pool(store.port, { name = "k", limit = 2 })
-    kit.fails("timeout", fanout.timeout(0.1, pool.run, pool, error))
-    holder:stop("KILL")
-
-    assert.is_true(tonumber(store:command("PTTL", "fanout:{pool:k}:leases")) <= 1001)
-    assert(pool:map({ 1, 2 }, function()
-      repeat
-        fanout.sleep(0.005)
-      until pool:stats().peak == 2
-    end, { timeout = 2 }))
   end)
 
   it("can be used before nginx forks, and its workers leave the master's socket alone", function()
