@@ -81,6 +81,26 @@ local function assign_rows(tasks)
   return row_of, rows
 end
 
+---A scripted transfer waits several times. The waits that take no time join their neighbour.
+---@param spans table[]
+---@return table[] tasks
+---@return table[] waits
+local function separate(spans)
+  local tasks, waits, latest = {}, {}, {}
+  for _, span in ipairs(spans) do
+    local last = latest[span.task]
+    local adjoins = last and last.name == span.name and last.ended == span.started
+    if span.type == "task" then
+      tasks[#tasks + 1] = span
+    elseif adjoins and (last.started == last.ended or span.started == span.ended) then
+      last.ended, last.outcome = span.ended, span.outcome
+    else
+      waits[#waits + 1], latest[span.task] = span, span
+    end
+  end
+  return tasks, waits
+end
+
 ---Gives each span its extent, `from` and `to`, in whole microseconds. None is empty, since some
 ---viewers never close an empty slice, and no wait sticks out of its task.
 ---@param tasks table[]
@@ -108,10 +128,7 @@ end
 ---@param spans table[] the traced task first
 ---@return string json
 local function encode(spans)
-  local tasks, waits = {}, {}
-  for _, span in ipairs(spans) do
-    table.insert(span.type == "task" and tasks or waits, span)
-  end
+  local tasks, waits = separate(spans)
   measure(tasks, waits)
   local row_of, rows = assign_rows(tasks)
 
