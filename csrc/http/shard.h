@@ -12,19 +12,11 @@
 
 #include "core/clock.h"
 #include "core/loop.h"
+#include "http/destination.h"
 
 typedef struct fo_connections fo_connections;
 typedef struct fo_origin fo_origin;
 typedef struct fo_socket fo_socket;
-
-/* Where a request goes, as hashes. */
-typedef struct fo_destination {
-  uint64_t origin;
-  uint64_t trust; /* a multi handle caches one parsed CA file */
-  bool secure;
-  bool may_multiplex;
-  bool exclusive; /* it could multiplex, but wants a connection to itself */
-} fo_destination;
 
 typedef struct fo_shard {
   fo_link link;
@@ -63,6 +55,7 @@ typedef struct fo_lane {
   fo_link unsettled;
   fo_link running, held;
   int running_count;
+  bool logs; /* it has had a request that is not idempotent: see refusal.h */
   struct fo_transfer *scout;
   uint64_t resolved_until; /* system time */
 } fo_lane;

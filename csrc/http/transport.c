@@ -5,8 +5,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "http/refusal.h"
 #include "http/socket.h"
-#include "http/text.h"
 
 enum {
   MOST_SPARES = 2048,
@@ -77,20 +77,11 @@ static int before_request(void *data, char *remote, char *local, int remote_port
     curl_easy_setopt(transfer->easy->handle, CURLOPT_FRESH_CONNECT, 1L);
   }
   transfer->sent |= !doomed;
+  transfer->stream = 0;
   transfer->local_port = local_port;
   dismiss_scout(transfer);
   transfer->receiver->connected(transfer);
   return CURL_PREREQFUNC_OK;
-}
-
-/* An HTTP/2 server that is closing a connection names the requests that it has not looked at, which
- * are safe to send again. libcurl tells of this only in its log. */
-static int on_log(CURL *handle, curl_infotype type, char *text, size_t size, void *data) {
-  (void)handle;
-  fo_transfer *transfer = ((fo_easy *)data)->transfer;
-  if (transfer && type == CURLINFO_TEXT && fo_starts_with(text, size, "refused_stream, retrying"))
-    transfer->sent = false;
-  return 0;
 }
 
 /* Another transfer on the same connection, or NULL. */
@@ -171,7 +162,7 @@ static void set_callbacks(fo_transport *transport, fo_easy *easy) {
   curl_easy_setopt(handle, CURLOPT_HEADERDATA, easy);
   curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, on_data);
   curl_easy_setopt(handle, CURLOPT_WRITEDATA, easy);
-  curl_easy_setopt(handle, CURLOPT_DEBUGFUNCTION, on_log);
+  curl_easy_setopt(handle, CURLOPT_DEBUGFUNCTION, fo_refusal_read_log);
   curl_easy_setopt(handle, CURLOPT_DEBUGDATA, easy);
 }
 
@@ -385,30 +376,6 @@ static void settle(fo_lane *lane) {
   launch_held(lane);
 }
 
-static uint64_t mix(uint64_t hash, const char *bytes, size_t size) {
-  for (size_t i = 0; i < size; i++)
-    hash = (hash ^ (unsigned char)bytes[i]) * UINT64_C(0x100000001b3);
-  return hash;
-}
-
-static fo_destination destination_of(const fo_transport *transport, const fo_request *request) {
-  const fo_url *url = &request->url;
-  bool negotiates = request->version == 20 || (url->secure && !request->version);
-  /* A paused HTTP/2 stream goes on filling memory for as long as its siblings read the socket. */
-  fo_destination destination = {.secure = url->secure,
-                                .may_multiplex = negotiates && !request->paced,
-                                .exclusive = negotiates && request->paced};
-  const char *route = fo_bytes_first(&request->route);
-  if (url->secure && *route == FO_ROUTE_CA_FILE && fo_bytes_size(&request->route))
-    destination.trust = mix(transport->seed, route, strlen(route));
-
-  int kind[] = {url->port, url->secure, request->version, destination.exclusive};
-  uint64_t hash = mix(transport->seed, fo_url_host(url), url->host_length);
-  hash = mix(hash, route, fo_bytes_size(&request->route));
-  destination.origin = mix(hash, (const char *)kind, sizeof kind);
-  return destination;
-}
-
 /* The call's own timer ends a slow connect. libcurl gets a little longer, and uses the figure only
  * to share the time among a host's addresses. */
 static long connect_milliseconds(fo_time timeout) {
@@ -423,7 +390,7 @@ int fo_transfer_start(fo_transport *transport, fo_transfer *transfer, const fo_r
   fo_easy *easy = take_easy(transport, request);
   if (!easy)
     return UV_ENOMEM;
-  fo_destination destination = destination_of(transport, request);
+  fo_destination destination = fo_destination_of(request, transport->seed, transport->version);
   fo_lane *lane = NULL;
   if (fo_easy_load(easy, request, connect_milliseconds(connect_timeout)))
     lane = fo_lane_enter(&transport->connections, &destination);
@@ -440,9 +407,10 @@ int fo_transfer_start(fo_transport *transport, fo_transfer *transfer, const fo_r
   bool may_multiplex = lane->protocol != FO_PROTOCOL_SERIAL;
   curl_easy_setopt(easy->handle, CURLOPT_PIPEWAIT,
                    (long)(lane->protocol == FO_PROTOCOL_MULTIPLEXED && !transport->buffers_resets));
-  curl_easy_setopt(easy->handle, CURLOPT_FORBID_REUSE, 0L);
+  curl_easy_setopt(easy->handle, CURLOPT_FORBID_REUSE, (long)destination.single_use);
+  lane->logs |= !request->idempotent;
   curl_easy_setopt(easy->handle, CURLOPT_VERBOSE,
-                   (long)(!request->idempotent && (may_multiplex || destination.exclusive)));
+                   (long)(lane->logs && (may_multiplex || destination.exclusive)));
 
   uint64_t now = uv_hrtime();
   if (!request->idempotent || now - lane->used_at > PROBE_AFTER)
@@ -484,7 +452,8 @@ bool fo_transport_init(fo_transport *transport, fo_engine *engine, uv_loop_t *lo
     return false;
   curl_share_setopt(transport->sessions, CURLSHOPT_SHARE, CURL_LOCK_DATA_SSL_SESSION);
   transport->seed = uv_hrtime() * UINT64_C(0x9e3779b97f4a7c15) ^ (uintptr_t)transport;
-  transport->buffers_resets = curl_version_info(CURLVERSION_NOW)->version_num < 0x080f00;
+  transport->version = curl_version_info(CURLVERSION_NOW)->version_num;
+  transport->buffers_resets = transport->version < 0x080f00;
   transport->spare_count = 0;
   fo_list_init(&transport->spares);
   fo_list_init(&transport->abandoned);

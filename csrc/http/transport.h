@@ -15,6 +15,7 @@ typedef struct fo_transport {
   fo_link abandoned; /* stopped transfers whose reset waits for `burial` */
   fo_chore burial;
   uint64_t seed;
+  unsigned version;    /* libcurl's */
   bool buffers_resets; /* this libcurl does not send the reset of an HTTP/2 stream by itself */
 } fo_transport;
 
@@ -56,6 +57,7 @@ struct fo_transfer {
   fo_flow flow;
   int attempts;   /* how often libcurl has been about to send the request */
   int local_port; /* tells which transfers share a connection */
+  long stream;    /* its HTTP/2 stream, if libcurl's log has told */
   int socket_error;
   bool sent; /* the server may have acted on the request */
   bool repeat_refused;
