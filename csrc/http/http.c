@@ -167,7 +167,11 @@ static void describe(void *waiter, char *text, size_t size) {
 
 static const fo_wait_kind result_wait = WAIT_KIND("http", true, collect_result);
 static const fo_wait_kind event_wait = WAIT_KIND("http", true, collect_event);
-static const fo_wait_kind scripted_wait = WAIT_KIND("http", false, collect_event);
+static const fo_wait_kind scripted_wait = {.name = "http",
+                                           .traced = true,
+                                           .collect = collect_event,
+                                           .release = fo_job_unwait,
+                                           .describe = describe};
 static const fo_wait_kind chunk_wait = WAIT_KIND("http stream", true, collect_chunk);
 static const fo_wait_kind commit_wait = WAIT_KIND("http download", true, collect_commit);
 static const fo_wait_kind stop_wait = WAIT_KIND("the deadline of", false, collect_stop);

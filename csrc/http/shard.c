@@ -6,8 +6,8 @@
 #include "http/socket.h"
 
 enum {
-  PLAIN_CAPACITY = 32,
-  SECURE_CAPACITY = 256, /* larger, because each shard parses the CA file once */
+  LEAST_CAPACITY = 32,
+  MOST_CAPACITY = 256,
   /* libcurl also walks every name that it has resolved lately, so a shard that has seen this many
    * times its capacity in lanes takes no new ones. */
   TURNOVER = 4,
@@ -23,16 +23,20 @@ struct fo_origin {
   fo_link lanes;
 };
 
-static int capacity(const fo_shard *shard) {
-  return shard->family.secure ? SECURE_CAPACITY : PLAIN_CAPACITY;
+/* Small shards are faster, but each costs two descriptors, and a secure one parses the CA file. */
+static int choose_capacity(const fo_connections *connections, const fo_destination *family) {
+  int capacity = connections->transfers / LEAST_CAPACITY;
+  if (family->secure || capacity > MOST_CAPACITY)
+    return MOST_CAPACITY;
+  return capacity < LEAST_CAPACITY ? LEAST_CAPACITY : capacity;
 }
 
 static bool shard_has_room(const fo_shard *shard) {
-  return shard->transfers < capacity(shard) && shard->socket_count < capacity(shard);
+  return shard->transfers < shard->capacity && shard->socket_count < shard->capacity;
 }
 
 static bool retired(const fo_shard *shard) {
-  return shard->lanes_made >= TURNOVER * capacity(shard);
+  return shard->lanes_made >= TURNOVER * shard->capacity;
 }
 
 void fo_shard_drive(fo_shard *shard, curl_socket_t descriptor, int events) {
@@ -133,6 +137,7 @@ static fo_shard *open_shard(fo_connections *connections, const fo_destination *f
   shard->connections = connections;
   shard->multi = multi;
   shard->family = *family;
+  shard->capacity = choose_capacity(connections, family);
   shard->chore.run = run_chore;
   fo_list_init(&shard->chore.link);
   fo_list_init(&shard->sockets);
@@ -243,7 +248,7 @@ static void close_lane(fo_lane *lane) {
 /* Whether one more transfer is likely to need no new connection. */
 static bool has_spare(const fo_lane *lane) {
   return lane->protocol == FO_PROTOCOL_SERIAL ? fo_lane_has_idle_socket(lane)
-                                              : lane->transfers < capacity(lane->shard);
+                                              : lane->transfers < lane->shard->capacity;
 }
 
 static fo_lane *choose_lane(const fo_origin *origin) {

@@ -29,7 +29,7 @@ typedef struct fo_shard {
   fo_timer timer;
   fo_chore chore;
   fo_time rested_at;
-  int transfers, socket_count, lanes_made;
+  int capacity, transfers, socket_count, lanes_made;
   int hung_up; /* sockets that libcurl has yet to find dead */
   int paused;  /* transfers whose sockets look idle but are not */
   bool driving;

@@ -77,10 +77,16 @@ static bool may_speak_unasked(const fo_socket *socket) {
   return socket->lane->protocol != FO_PROTOCOL_SERIAL || socket->shard->family.exclusive;
 }
 
+/* An event may be stale: driving one socket also runs libcurl's timers, which read from others. */
+static bool has_news(const fo_socket *socket) {
+  char byte = 0;
+  return recv(socket->descriptor, &byte, 1, MSG_PEEK | MSG_DONTWAIT) >= 0 || errno != EAGAIN;
+}
+
 static void on_unwanted_event(fo_socket *socket, int events) {
   if (!is_idle(socket))
     arm(socket, 0);
-  else if (events == UV_WRITABLE)
+  else if (!(events & UV_DISCONNECT) && !has_news(socket))
     arm(socket, UV_READABLE);
   else if ((events & UV_DISCONNECT) || !may_speak_unasked(socket))
     hang_up(socket);
