@@ -100,6 +100,18 @@ describe("HTTP", function()
       assert.same({ 200, 200 }, { seen.peak, seen.connections })
     end)
 
+    it("are kept when their answers arrive just as libcurl's own timers fall due", function()
+      -- Those are set for 200 ms after each connect.
+      for delay = 80, 180, 20 do
+        site:retag()
+        local url = site:url({ after = 200, delay = delay / 1000 }, site:another())
+        assert(fanout.each(kit.range(200), function()
+          return http.get(url)
+        end, { limit = 200 }))
+        assert.equal(200, site:meet({ answered = 200 }).open)
+      end
+    end)
+
     it("number no more than the limit", function()
       local origin = site:another()
       assert(fanout.each(kit.range(400), function()
