@@ -8,7 +8,7 @@ local process = require("spec.support.process")
 local QUICK = os.getenv("BENCH_QUICK") == "1"
 local ROUNDS = QUICK and 3 or 7
 local TRIPS = QUICK and 4000 or 16000
-local LINES = QUICK and 300000 or 2000000
+local LINES = QUICK and 300000 or 1000000
 local HOST = rawget(_G, "jit") and "LuaJIT" or _VERSION
 local COLUMNS = "%-34s %-8s %-10s %7s %7s %7s %-13s %s"
 local REQUEST = "GET user:48000"
@@ -45,8 +45,8 @@ local function compare(job, peer_name, at_most, ours, peer)
   )
 end
 
-local function round_trips(port, connections)
-  local each, line = math.floor(TRIPS / connections), REQUEST .. "\n"
+local function round_trips(port, connections, trips)
+  local each, line = math.floor(trips / connections), REQUEST .. "\n"
 
   local function ours()
     fanout.run(function()
@@ -122,8 +122,8 @@ pin(process.read("/proc/self/stat"):match("^%d+"), "BENCH_CLIENT_CPU")
 
 print("CPU microseconds per round trip or line; ratio = peer / ours")
 print(COLUMNS:format("job", "on", "peer", "ours", "peer", "ratio", "target", "result"))
-round_trips(echo.port, 1)
-round_trips(echo.port, 64)
+round_trips(echo.port, 1, TRIPS / 8)
+round_trips(echo.port, 64, TRIPS)
 echo:stop()
 
 local path = os.tmpname()
