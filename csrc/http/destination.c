@@ -23,9 +23,10 @@ fo_destination fo_destination_of(const fo_request *request, uint64_t seed, unsig
   if (url->secure && *route == FO_ROUTE_CA_FILE && fo_bytes_size(&request->route))
     destination.trust = mix(seed, route, strlen(route));
 
-  int kind[] = {url->port, url->secure, request->version, destination.exclusive};
+  char kind[] = {(char)url->port, (char)(url->port >> 8), (char)url->secure, (char)request->version,
+                 (char)exclusive};
   uint64_t hash = mix(seed, fo_url_host(url), url->host_length);
   hash = mix(hash, route, fo_bytes_size(&request->route));
-  destination.origin = mix(hash, (const char *)kind, sizeof kind);
+  destination.origin = mix(hash, kind, sizeof kind);
   return destination;
 }

@@ -119,7 +119,7 @@ static void check_digest(lua_State *L, fo_options *options, int index) {
         size == 2 * sizeof options->rules.digest ? memchr(digits, fo_lower(hex[i]), 16) : NULL;
     if (!digit)
       fo_expected(L, index, options->name, "sha256", "64 hexadecimal digits");
-    digest[i / 2] = (uint8_t)(digest[i / 2] * 16 + (digit - digits));
+    digest[i / 2] = (uint8_t)(digest[i / 2] * 16 + (int)(digit - digits));
   }
   options->rules.check_digest = true;
 }

@@ -123,7 +123,11 @@ static void sweep(fo_engine *engine, fo_timer *timer) {
 static void rest(fo_shard *shard) {
   fo_connections *connections = shard->connections;
   shard->rested_at = fo_now(connections->engine);
-  fo_list_append(&connections->resting, &shard->rest);
+  /* One that is of no more use goes first, where `trim` finds it. */
+  if (retired(shard) && !shard->socket_count)
+    fo_list_prepend(&connections->resting, &shard->rest);
+  else
+    fo_list_append(&connections->resting, &shard->rest);
   fo_chore_schedule(connections->engine, &connections->trim);
 }
 
@@ -260,16 +264,19 @@ static fo_lane *choose_lane(const fo_origin *origin) {
   return NULL;
 }
 
-void fo_lane_review(fo_lane *lane) {
-  if (!lane->transfers && !lane->socket_count) {
-    close_lane(lane);
-    return;
-  }
+static void reorder(fo_lane *lane) {
   fo_list_remove(&lane->link);
   if (has_spare(lane))
     fo_list_prepend(&lane->origin->lanes, &lane->link);
   else
     fo_list_append(&lane->origin->lanes, &lane->link);
+}
+
+void fo_lane_review(fo_lane *lane) {
+  if (lane->transfers || lane->socket_count)
+    reorder(lane);
+  else
+    close_lane(lane);
 }
 
 fo_lane *fo_lane_enter(fo_connections *connections, const fo_destination *destination) {
@@ -285,7 +292,7 @@ fo_lane *fo_lane_enter(fo_connections *connections, const fo_destination *destin
   lane->shard->transfers++;
   connections->transfers++;
   fo_list_remove(&lane->shard->rest);
-  fo_lane_review(lane);
+  reorder(lane);
   return lane;
 }
 

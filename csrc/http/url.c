@@ -90,12 +90,12 @@ const char *fo_url_parse(fo_url *url, const char *text, size_t size) {
     if (*path == '@')
       host = path + 1;
   }
-  const char *host_end = skip_host(host, path);
-  if (!host_end || (host_end < path && *host_end != ':'))
+  const char *port = skip_host(host, path);
+  if (!port || (port < path && *port != ':'))
     return "its host is missing or malformed";
-  if (!parse_port(url, host_end, path))
+  if (!parse_port(url, port, path))
     return "its port is not a number from 1 to 65535";
-  url->host_length = (size_t)(host_end - host);
+  url->host_length = (size_t)(port - host);
 
   fo_bytes_clear(&url->text);
   fo_bytes_clear(&url->credentials);

@@ -175,7 +175,11 @@ function call.split(name, request)
     opts[key] = value
   end
   opts.method, opts.url = nil, nil
-  return request.method == nil and "GET" or request.method, request.url, opts
+  local method = request.method
+  if method == nil then
+    method = "GET"
+  end
+  return method, request.url, opts
 end
 
 return call

@@ -32,7 +32,7 @@ end
 --- Names are sorted, so that the same table always gives the same text.
 ---@param name string
 ---@param what string
----@param fields table<string, any>
+---@param fields any
 ---@return string
 local function encode_fields(name, what, fields)
   check(name, what, fields, "table")
