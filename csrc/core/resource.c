@@ -13,8 +13,7 @@ void fo_resource_own(fo_task *task, fo_resource *resource) {
   fo_list_append(&task->resources, &resource->link);
 }
 
-void fo_resource_disown(fo_engine *engine, fo_resource *resource) {
-  (void)engine;
+void fo_resource_disown(fo_resource *resource) {
   fo_list_remove(&resource->link);
 }
 

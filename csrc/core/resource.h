@@ -19,7 +19,7 @@ void fo_resource_init(fo_resource *resource, void (*close)(fo_resource *resource
 void fo_resource_own(fo_task *task, fo_resource *resource);
 
 /* For the resource's own teardown. Harmless when repeated. */
-void fo_resource_disown(fo_engine *engine, fo_resource *resource);
+void fo_resource_disown(fo_resource *resource);
 
 /* Closes every resource in a list. */
 void fo_resources_close(fo_link *resources);

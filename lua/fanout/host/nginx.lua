@@ -10,6 +10,7 @@ local join, next_task, launch, task_returned = c.join, c.next_task, c.launch, c.
 
 -- LuaJIT's own yield, which nginx takes for a wait. It replaces `coroutine.yield` with another.
 local yield = rawget(coroutine, "_yield")
+local newproxy = rawget(_G, "newproxy")
 
 ---@class fanout.NginxHost : fanout.Host
 local host = {}

@@ -1,0 +1,123 @@
+---@meta
+-- The types of what the engine implements in C, for editors and the type checker. Never loaded.
+
+---@class fanout.Error
+---@field kind string
+---@field message string
+---@field reason? any of `aborted` and `cancelled`
+---@field errors? table<any, any> of `aggregate`, keyed as the input
+---@field retryable? boolean
+---@field retry_after? number seconds
+---@field url? string
+---@field status? integer
+---@field response? fanout.http.Response
+---@field code? string of `io`, such as "ENOENT"
+---@field attempts? fanout.Attempt[] of a call to mirrors
+
+---@class fanout.WaitOptions
+---@field timeout? number seconds
+---@field signal? fanout.Signal
+
+---@class fanout.Task
+---@field wait fun(self: fanout.Task, opts?: fanout.WaitOptions): any, ...: any its values or its failure
+---@field abort fun(self: fanout.Task, reason?: any)
+---@field done fun(self: fanout.Task): boolean
+
+---@class fanout.Future
+---@field resolve fun(self: fanout.Future, ...: any): boolean whether this settled it
+---@field reject fun(self: fanout.Future, err: any): boolean whether this settled it
+---@field wait fun(self: fanout.Future, opts?: fanout.WaitOptions): any, ...: any
+
+---@class fanout.Signal
+---@field aborted boolean
+---@field reason any
+---@field on_abort fun(self: fanout.Signal, listener: fun(reason: any)): fun() returns its remover
+---@field wait fun(self: fanout.Signal): nil, fanout.Error
+
+---@class fanout.Controller
+---@field signal fanout.Signal
+---@field abort fun(self: fanout.Controller, reason?: any)
+
+---@class fanout.PoolOptions
+---@field limit? number most at once; may be left out when there is a rate
+---@field rate? number starts a second
+---@field max_queue? number most callers waiting
+
+---@class fanout.PoolStats
+---@field limit number
+---@field active integer
+---@field queued integer
+---@field peak integer
+
+---@class fanout.Pool
+---@field run fun(self: fanout.Pool, fn: function, ...: any): any, ...: any
+---@field map fun(self: fanout.Pool, items: table|function, fn: fanout.Mapper, opts?: fanout.Options): table?, any, any
+---@field resize fun(self: fanout.Pool, limit: number)
+---@field stats fun(self: fanout.Pool): fanout.PoolStats
+
+---@class fanout.Options : fanout.WaitOptions
+---@field limit? number|fanout.Pool|fanout.cluster.Pool most entries in flight
+---@field stagger? number seconds between starts, cut short by a failure
+---@field stop? fanout.Signal start nothing more, and let the rest finish
+---@field on_progress? fun(done: integer, total?: integer)
+---@field on_result? fun(value: any, key: any, item: any): ...: any `each` only
+---@field on_failure? fun(err: any, key: any, item: any): ...: any `each` only
+---@field ordered? boolean `each` only: call back in input order
+
+---@class fanout.Outcome
+---@field status "fulfilled"|"rejected"
+---@field value? any
+---@field reason? any
+---@field traceback? string if the reason was raised
+---@field started? false if the entry never ran
+
+---@class fanout.Stats
+---@field tasks integer
+---@field timers integer
+---@field transfers integer
+---@field listeners integer
+
+---@alias fanout.Mapper fun(item: any, key: any): ...: any
+
+---@class fanout.Signals
+---@field timeout fun(seconds: number): fanout.Signal
+---@field any fun(signals: fanout.Signal[]): fanout.Signal
+---@field aborted fun(reason?: any): fanout.Signal
+---@field current fun(): fanout.Signal aborts when the current task is cancelled
+---@field os fun(...: string): fanout.Signal aborts on a process signal, such as "SIGINT"
+
+---@class fanout
+---@field run fun(fn: function, ...: any): any, ...: any runs `fn` as a task, and waits for it and its children
+---@field spawn fun(fn: function, ...: any): fanout.Task starts a child of the current task
+---@field detach fun(fn: function, ...: any): fanout.Task starts a task that outlives its caller
+---@field sleep fun(seconds: number): true
+---@field yield fun(): true lets other tasks run
+---@field now fun(): number monotonic seconds
+---@field random fun(): number in [0, 1), and the same in every virtual run
+---@field timeout fun(seconds: number, fn: function, ...: any): any, ...: any
+---@field with fun(signal: fanout.Signal, fn: function, ...: any): any, ...: any
+---@field defer fun(fn: fun(ok: boolean, err: any)) calls `fn` when the current task ends
+---@field future fun(): fanout.Future
+---@field all fun(entries: table|function, fn?: fanout.Mapper|fanout.Options, opts?: fanout.Options): table?, any, any every value, or the first failure and its key
+---@field all_settled fun(entries: table|function, fn?: fanout.Mapper|fanout.Options, opts?: fanout.Options): table<any, fanout.Outcome>?, any
+---@field race fun(entries: table|function, fn?: fanout.Mapper|fanout.Options, opts?: fanout.Options): any, ...: any the first to end
+---@field any fun(entries: table|function, fn?: fanout.Mapper|fanout.Options, opts?: fanout.Options): any, ...: any the first to succeed
+---@field some fun(count: integer, entries: table|function, fn?: fanout.Mapper|fanout.Options, opts?: fanout.Options): any[]?, any
+---@field each fun(entries: table|function, fn?: fanout.Mapper|fanout.Options, opts?: fanout.Options): integer?, any, any how many succeeded
+---@field pool fun(limit: number|fanout.PoolOptions): fanout.Pool
+---@field controller fun(): fanout.Controller
+---@field signal fanout.Signals
+---@field error fun(kind: string, message: string, fields?: table): fanout.Error
+---@field is_error fun(value: any, kind?: string): boolean
+---@field on_error fun(handler?: fun(err: any, traceback: string)): fun(err: any, traceback: string) returns the old one
+---@field traceback fun(err: any): string?
+---@field stats fun(): fanout.Stats
+---@field dump fun(): string
+---@field retry fun(fn: function, opts?: fanout.RetryOptions): any, ...: any
+---@field budget fun(opts?: table): fanout.Budget
+---@field breaker fun(opts?: table): fanout.Breaker
+---@field mirrors fun(urls: string[], opts?: table): fanout.Mirrors
+---@field progress fun(label?: string): fun(done: integer, total?: integer)
+---@field trace fun(path: string, fn: function, ...: any): any, ...: any
+---@field tcp fun(): fanout.Socket
+---@field fs table
