@@ -5,7 +5,7 @@
 #include "core/open.h"
 #include "core/root.h"
 
-enum { DEFAULT_LIMIT = 64 };
+enum { DEFAULT_LIMIT = 64, GATED_LIMIT = 1024 };
 
 enum {
   TIMEOUT,
@@ -50,6 +50,9 @@ static void read_gate(lua_State *L, call_plan *plan, int index) {
   if (lua_istable(L, -1))
     lua_getfield(L, -1, "limit");
   plan->limit = fo_check_count(L, -1, 1, plan->call, "the limit in the pool's stats");
+  /* Entries queue inside the pool, so one that has only a rate must not be given them all. */
+  if (plan->limit == FO_UNLIMITED)
+    plan->limit = GATED_LIMIT;
 }
 
 static void read_limit(lua_State *L, call_plan *plan) {

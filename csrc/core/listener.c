@@ -158,10 +158,9 @@ static void call_listener(lua_State *L, listener *self) {
 static void call_rounds(lua_State *L, fo_engine *engine, uint64_t first_round) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   while (!fo_list_empty(&engine->notices)) {
-    listener *next = FO_CONTAINER(engine->notices.next, listener, link);
-    if (next->round < first_round)
+    if (FO_CONTAINER(engine->notices.next, listener, link)->round < first_round)
       return;
-    call_listener(L, next);
+    call_listener(L, FO_CONTAINER(fo_list_shift(&engine->notices), listener, link));
   }
 }
 

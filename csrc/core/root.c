@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "core/host.h"
 #include "core/resource.h"
+#include "core/spawn.h"
 
 static void root_ended(lua_State *L, fo_task *task) {
   (void)L;
@@ -98,6 +99,8 @@ static void drop(fo_task *task) {
     engine->io_waits -= task->wait->io;
   task->state = FO_TASK_ENDED;
   fo_wait_release(task);
+  if (task->extras)
+    fo_spawn_drop_failures(task);
   fo_timer_stop(engine, &task->timer);
   fo_list_remove(&task->ready);
   fo_ref_drop(engine, &task->thread_ref);
@@ -134,8 +137,8 @@ void fo_root_abandon(fo_root *root) {
 }
 
 void fo_roots_abandon(fo_engine *engine) {
-  while (!fo_list_empty(&engine->roots))
-    fo_root_abandon(FO_CONTAINER(engine->roots.next, fo_root, link));
+  for (fo_link *link; (link = fo_list_shift(&engine->roots));)
+    fo_root_abandon(FO_CONTAINER(link, fo_root, link));
   fo_root *spare = engine->spare_root;
   engine->spare_root = NULL;
   if (spare)

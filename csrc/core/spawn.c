@@ -60,8 +60,9 @@ static void ended(lua_State *L, fo_task *task) {
   store_result(L, task);
   bool failed = fo_result_failed(&task->result);
   bool unheard = task->result.outcome == FO_RAISED && fo_list_empty(&handle->waiters);
-  fo_task *keeper = failed && !unheard ? keeper_of(task) : NULL;
-  if (keeper)
+  bool kept = failed && !unheard;
+  fo_task *keeper = kept ? keeper_of(task) : parent;
+  if (kept)
     fo_task_extras(L, keeper);
   fo_outcome outcome = task->result.outcome;
   if (unheard && task->role == &spawned_role && !parent->cause)
@@ -73,13 +74,18 @@ static void ended(lua_State *L, fo_task *task) {
   /* A detached task's streams go to whoever waits for it, so they stay until the root closes. */
   fo_list_splice(&task->root->task.resources, &task->resources);
   fo_task_retire(task);
-  if (!keeper) {
+  if (!kept) {
     discard(task);
     return;
   }
   task->parent = keeper;
   task->root = keeper->root;
   fo_list_append(&keeper->extras->uncollected, &task->sibling);
+}
+
+void fo_spawn_drop_failures(fo_task *parent) {
+  for (fo_link *link; (link = fo_list_shift(&parent->extras->uncollected));)
+    discard(FO_CONTAINER(link, fo_task, sibling));
 }
 
 void fo_spawn_claim_failures(lua_State *L, fo_task *parent) {

@@ -17,6 +17,9 @@ void fo_spawn_collected(fo_task *task);
 /* For a task whose outcome is being fixed: takes on the first failure that nobody collected. */
 void fo_spawn_claim_failures(lua_State *L, fo_task *parent);
 
+/* For a task of a dead root. */
+void fo_spawn_drop_failures(fo_task *parent);
+
 void fo_spawn_open(lua_State *L, fo_engine *engine);
 
 #endif

@@ -10,6 +10,8 @@
 #include "core/spawn.h"
 
 static void fix_outcome(lua_State *L, fo_task *task) {
+  if (task->wait)
+    fo_wait_release(task);
   if (task->cause && !fo_result_failed(&task->result)) {
     fo_result_clear(task->root, &task->result);
     task->result.outcome = FO_CANCELLED;
@@ -79,8 +81,8 @@ void fo_task_resume(fo_task *task) {
 }
 
 static void leave_function(fo_task *task) {
-  if (task->wait)
-    fo_wait_release(task);
+  if (task->wait || task->state != FO_TASK_RUNNING)
+    fo_wait_forsake(task);
   task->state = FO_TASK_JOINING;
   if (task->shields)
     fo_task_drop_shields(task);

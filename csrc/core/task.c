@@ -106,11 +106,6 @@ fo_extras *fo_task_extras(lua_State *L, fo_task *task) {
 
 static void free_extras(fo_engine *engine, fo_task *task) {
   fo_extras *extras = task->extras;
-  for (fo_link *link; (link = fo_list_shift(&extras->uncollected));) {
-    fo_task *child = FO_CONTAINER(link, fo_task, sibling);
-    child->role->dropped(child);
-    fo_task_free(child);
-  }
   fo_list_remove(&extras->starter.link);
   fo_deferred_drop(task);
   fo_span_forget(task);

@@ -18,9 +18,8 @@ fo_task *fo_wait_prepare(lua_State *L, fo_engine *engine, const char *name) {
   engine->host->check_wait(L, engine, task, name);
   if (!task)
     task = &fo_root_spare(L, engine)->task;
-  /* Left over when collecting ran out of memory. */
-  if (task->wait)
-    fo_wait_release(task);
+  if (task->wait && !fo_wait_forsake(task))
+    fo_misuse(L, "%s: cannot wait, since this task's last call was interrupted", name);
   task->passing = false;
   fo_refs_reserve(L, engine, FO_WAIT_REFS);
   return task;
@@ -56,10 +55,10 @@ int fo_wait_park(lua_State *L, fo_task *task, const fo_wait_kind *kind, void *su
 }
 
 void fo_wait_complete(fo_task *task) {
-  if (task->state == FO_TASK_WAITING)
-    fo_task_engine(task)->io_waits -= task->wait->io;
-  else if (task->state != FO_TASK_RUNNING || task->wait)
+  if (task->state != (task->wait ? FO_TASK_WAITING : FO_TASK_RUNNING))
     return;
+  if (task->wait)
+    fo_task_engine(task)->io_waits -= task->wait->io;
   task->state = FO_TASK_WOKEN;
   fo_task_enqueue(task);
 }
@@ -78,6 +77,17 @@ void fo_wait_release(fo_task *task) {
   task->wait = NULL;
 }
 
+bool fo_wait_forsake(fo_task *task) {
+  if (task->state == FO_TASK_WAITING)
+    fo_wait_interrupt(task);
+  if (task->state == FO_TASK_WAITING && !task->wait->io)
+    return false;
+  fo_wait_complete(task);
+  fo_task_resume(task);
+  fo_wait_release(task);
+  return true;
+}
+
 void fo_wait_interrupt(fo_task *task) {
   if (task->wait && task->wait->wind_down) {
     task->wait->wind_down(task->wait_subject);
@@ -93,16 +103,20 @@ void fo_wait_fail(lua_State *L, fo_task *task) {
   fo_wait_interrupt(task);
 }
 
+static void fail_io(fo_task *top) {
+  fo_task *task = top;
+  do {
+    if (task->wait && task->wait->io && task->state != FO_TASK_RUNNING) {
+      task->forked = true;
+      fo_wait_complete(task);
+      fo_wait_release(task);
+    }
+  } while ((task = fo_task_next(top, task, true)));
+}
+
 void fo_waits_fail_io(fo_engine *engine) {
   FO_EACH(link, &engine->roots) {
-    fo_task *top = &FO_CONTAINER(link, fo_root, link)->task;
-    for (fo_task *task = top; task; task = fo_task_next(top, task, true)) {
-      if (task->wait && task->wait->io && task->state != FO_TASK_RUNNING) {
-        task->forked = true;
-        fo_wait_complete(task);
-        fo_wait_release(task);
-      }
-    }
+    fail_io(&FO_CONTAINER(link, fo_root, link)->task);
   }
 }
 

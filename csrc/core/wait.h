@@ -87,6 +87,11 @@ typedef struct fo_wait_text {
 /* What a waiting task waits on. The result may point into `text`. */
 const char *fo_wait_describe(fo_task *task, fo_wait_text *text);
 
+/* Gives up a wait that a running task left behind: collecting ran out of memory, or on LuaJIT a
+ * hook such as Ctrl-C's raised between parking and yielding. Returns false if it waits on tasks
+ * that have yet to unwind; it is then released when the task's children have ended. */
+bool fo_wait_forsake(fo_task *task);
+
 /* Releases the task's wait, if it has one. */
 void fo_wait_release(fo_task *task);
 

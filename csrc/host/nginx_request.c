@@ -75,8 +75,8 @@ static void request_ended(void *data) {
 }
 
 void fo_requests_forget(fo_nginx *nginx) {
-  while (!fo_list_empty(&nginx->requests))
-    forget(FO_CONTAINER(nginx->requests.next, request_record, link));
+  for (fo_link *link; (link = fo_list_shift(&nginx->requests));)
+    forget(FO_CONTAINER(link, request_record, link));
 }
 
 static request_record *record_of(lua_State *L, fo_nginx *nginx) {

@@ -96,7 +96,8 @@ static void resume(lua_State *L, fo_engine *engine, fo_task *task, int arguments
   if (count > 4)
     luaL_checkstack(L, count + LUA_MINSTACK, "too many results");
   lua_xmove(thread, L, count);
-  give_thread(engine, task, status == LUA_OK);
+  /* LuaJIT reports a thread's second stack overflow as "error in error handling". */
+  give_thread(engine, task, status == LUA_OK && !(task->extras && task->extras->traceback));
   fo_task_returned(L, task, count + (status != LUA_OK));
 }
 

@@ -41,7 +41,7 @@ void fo_job_close(fo_job *job) {
   job->closed = true;
   fo_call_stop(&job->call);
   if (job->handle)
-    fo_resource_disown(fo_call_engine(&job->call), &job->resource);
+    fo_resource_disown(&job->resource);
   if (job->driver.task)
     fo_wait_complete(job->driver.task);
   if (job->observer.task)

@@ -102,7 +102,7 @@ static void reader_end(reader *self, int status) {
     fo_inflow_free(self->inflow);
   self->inflow = NULL;
   fo_list_remove(&self->tenant.link);
-  fo_resource_disown(self->engine, &self->resource);
+  fo_resource_disown(&self->resource);
   reader_wake(self);
 }
 
