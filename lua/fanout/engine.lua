@@ -5,7 +5,18 @@ local host = require(core.nginx and "fanout.host.nginx" or "fanout.host.standalo
 -- Messages name the nearest line that is not in this folder.
 local folder = debug.getinfo(1, "S").source:gsub("engine%.lua$", "")
 
-local engine = core.open(host.waiting, host.log, folder)
+local finish = host.finish
+
+--- Completes a waiting C function on LuaJIT, which cannot go on in C after a yield.
+---@param start function
+---@return function
+local function wrap_waiting(start)
+  return function(...)
+    return finish(start(...))
+  end
+end
+
+local engine = core.open(wrap_waiting, host.log, folder)
 
 engine.detach = host.detacher(engine)
 
@@ -18,10 +29,10 @@ function engine.record(fn, ...)
     recorder:attach()
     return fn(...)
   end
-  local function finish(...)
+  local function with_events(...)
     return recorder:events(), ...
   end
-  return finish(pcall(engine.run, traced, ...))
+  return with_events(pcall(engine.run, traced, ...))
 end
 
 return engine

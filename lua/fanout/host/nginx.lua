@@ -70,7 +70,7 @@ end
 
 ---@param state any what the C function returned first
 ---@return any ...
-local function finish(state, ...)
+function host.finish(state, ...)
   if state == RESULTS then
     return ...
   elseif state == DRIVE then
@@ -81,14 +81,6 @@ local function finish(state, ...)
     state = timed_out and c.sleep_again()
   end
   return collect()
-end
-
----@param start function
----@return function
-function host.waiting(start)
-  return function(...)
-    return finish(start(...))
-  end
 end
 
 ---@param err any

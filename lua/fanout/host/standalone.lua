@@ -7,23 +7,15 @@ local yield = coroutine.yield
 ---@class fanout.Host
 local host = {}
 
+--- Carries out what a waiting C function asks for, and returns its results.
 ---@param state any what the C function returned first
 ---@return any ...
-local function finish(state, ...)
+function host.finish(state, ...)
   if state == RESULTS then
     return ...
   end
   yield()
   return collect()
-end
-
---- Completes a waiting C function on LuaJIT, which cannot go on in C after a yield.
----@param start function
----@return function
-function host.waiting(start)
-  return function(...)
-    return finish(start(...))
-  end
 end
 
 ---@param err any
