@@ -106,7 +106,7 @@ void fo_wait_fail(lua_State *L, fo_task *task) {
 static void fail_io(fo_task *top) {
   fo_task *task = top;
   do {
-    if (task->wait && task->wait->io && task->state != FO_TASK_RUNNING) {
+    if (task->wait && (task->wait->io || task->wait->served) && task->state != FO_TASK_RUNNING) {
       task->forked = true;
       fo_wait_complete(task);
       fo_wait_release(task);

@@ -25,6 +25,9 @@ typedef struct fo_wait_kind {
   /* Whether the event loop ends it. Such a wait is no deadlock, and makes virtual time real. */
   bool io;
 
+  /* Whether its subject belongs to a service even though it is not `io`, so that a fork ends it. */
+  bool served;
+
   /* Whether fanout.trace shows it even though it is not `io`. */
   bool traced;
 

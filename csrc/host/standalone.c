@@ -25,8 +25,9 @@ enum {
 #define LONGEST_POLL (FO_SECOND / 2)
 
 typedef struct fo_threads {
-  fo_root *root;     /* being served */
-  lua_State *hooked; /* where Ctrl-C shows */
+  fo_root *root;           /* being served */
+  struct service *service; /* not an argument, since on LuaJIT pushing a pointer can raise */
+  lua_State *hooked;       /* where Ctrl-C shows */
   fo_ref xpcall, serve;
   fo_time polled_at;
   int spare_count;
@@ -234,8 +235,9 @@ static void step(lua_State *L, service *self, fo_task *task) {
 /* Runs protected. A generation is the tasks that are ready at one time: timers that they set fire
  * no sooner than after the next one. */
 static int serve(lua_State *L) {
-  service *self = lua_touserdata(L, 1);
+  service *self = ((fo_threads *)lua_touserdata(L, lua_upvalueindex(1)))->service;
   fo_root *root = self->root;
+  lua_settop(L, 1);
   luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
   for (;;) {
     uint64_t horizon = root->engine->sequence;
@@ -268,9 +270,9 @@ static int serve_root(lua_State *L, fo_root *root) {
   lua_settop(L, 0);
   fo_root_open(root, L);
   engine->threads->root = root;
+  engine->threads->service = &self;
   fo_ref_push(L, engine->threads->serve);
-  lua_pushlightuserdata(L, &self);
-  int status = lua_pcall(L, 1, LUA_MULTRET, 0);
+  int status = lua_pcall(L, 0, LUA_MULTRET, 0);
   engine->threads->root = NULL;
   engine->current = NULL;
   if (status == LUA_OK)
@@ -384,7 +386,8 @@ void fo_standalone_open(lua_State *L, fo_engine *engine) {
   if (!engine->threads)
     fo_raise_no_memory(L);
   lua_getglobal(L, "xpcall");
-  lua_pushcfunction(L, serve);
+  lua_pushlightuserdata(L, engine->threads);
+  lua_pushcclosure(L, serve, 1);
   fo_ref_set(L, engine, &engine->threads->xpcall, -2);
   fo_ref_set(L, engine, &engine->threads->serve, -1);
   lua_pop(L, 2);

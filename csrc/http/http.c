@@ -161,7 +161,7 @@ static void describe(void *waiter, char *text, size_t size) {
 
 #define WAIT_KIND(NAME, IO, COLLECT)                                                               \
   {                                                                                                \
-    .name = (NAME), .io = (IO), .collect = (COLLECT), .release = fo_job_unwait,                    \
+    .name = (NAME), .io = (IO), .served = true, .collect = (COLLECT), .release = fo_job_unwait,    \
     .describe = describe                                                                           \
   }
 
