@@ -34,7 +34,9 @@ local PLACES = {
     fanout.each(act, ignore)
   end,
   function(act)
-    fanout.defer(act)
+    fanout.defer(function()
+      fanout.timeout(0.02, act)
+    end)
   end,
   function(act)
     fanout.timeout(0, function()
@@ -63,7 +65,9 @@ end
 
 -- An address is only ever the server's own.
 local function keep_local(target, arguments)
-  for index, own in pairs(target.name:find(":connect$") and { [2] = "127.0.0.1", [3] = host.port } or {}) do
+  for index, own in
+    pairs(target.name:find(":connect$") and { [2] = "127.0.0.1", [3] = host.port } or {})
+  do
     if type(arguments[index]) == "string" or type(arguments[index]) == "number" then
       arguments[index] = own
     end
@@ -110,7 +114,11 @@ return function(seed)
     end
     for _ = 1, pick(2) do
       local index = pick(count + 1)
-      if type(arguments[count]) == "table" and not getmetatable(arguments[count]) and pick(3) > 1 then
+      if
+        type(arguments[count]) == "table"
+        and not getmetatable(arguments[count])
+        and pick(3) > 1
+      then
         arguments[count][pick(values.OPTIONS)] = values.wild(pick, meddle)
       else
         arguments[index], count = values.wild(pick, meddle), math.max(count, index)
@@ -129,7 +137,7 @@ return function(seed)
 
   for _, target in ipairs(targets) do
     io.stdout:write("trial calls ", target.name, " ", seed, "\n")
-io.stdout:flush()
+    io.stdout:flush()
     fanout.on_error(ignore)
     local shapes = accepted_shapes(target)
     for _ = 1, CALLS_EACH do

@@ -25,6 +25,7 @@ typedef struct guest {
   const char *words[MOST_WORDS]; /* the module, then its arguments */
   int word_count;
   long granted, refusals; /* the allocator grants so many, then refuses so many */
+  size_t last_size;
   bool refused, ok;
   char result[4096];
 } guest;
@@ -50,13 +51,26 @@ int getaddrinfo(const char *name, const char *service, const struct addrinfo *re
   abort();
 }
 
+/* LuaJIT grows a table's array before it allocates the new hash part. If that fails, the integer
+ * keys that were about to move read as nil from then on, in any table, the registry included. So
+ * a block that has the size of a hash part is granted when it follows one that fits an array. */
+static bool would_break_luajit(size_t previous, size_t size) {
+  enum { SLOT = 8, NODE = 24 };
+  size_t slots = previous / SLOT - 1;
+  size_t nodes = size / NODE;
+  return LUA_VERSION_NUM == 501 && previous % SLOT == 0 && (slots & (slots - 1)) == 0 &&
+         size % NODE == 0 && (nodes & (nodes - 1)) == 0;
+}
+
 static void *allocate(void *data, void *block, size_t old_size, size_t size) {
   guest *self = data;
   if (size == 0) {
     free(block);
     return NULL;
   }
-  if (self->refusals && (!block || size > old_size) && self->granted-- <= 0) {
+  bool may_fail = (!block || size > old_size) && !would_break_luajit(self->last_size, size);
+  self->last_size = size;
+  if (self->refusals && may_fail && self->granted-- <= 0) {
     self->refusals--;
     self->refused = true;
     return NULL;
@@ -215,7 +229,8 @@ static void open_host(lua_State *L) {
                                        {"two_states", two_states},
                                        {"fork", fork_process},
                                        {"reap", reap},
-                                       {"quit", quit}, {"enter_folder", enter_folder},
+                                       {"quit", quit},
+                                       {"enter_folder", enter_folder},
                                        {"descriptors", descriptors},
                                        {"hoard", hoard},
                                        {NULL, NULL}};

@@ -6,7 +6,8 @@ local seed, size, chosen, scenario = ...
 local rig, failed = Rig.start(), false
 for _, sweep in ipairs(Rig.SWEEPS) do
   if chosen == "" or chosen == sweep.name then
-    local ok, result = pcall(rig.sweep, rig, sweep.name, seed, size, scenario ~= "" and scenario or nil)
+    local ok, result =
+      pcall(rig.sweep, rig, sweep.name, seed, size, scenario ~= "" and scenario or nil)
     print(ok and ("%8d %s"):format(result, sweep.counts) or result)
     failed = failed or not ok
   end

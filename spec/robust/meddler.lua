@@ -7,9 +7,10 @@ local surface = require("spec.robust.surface")
 
 local function set_eager(eager)
   if jit or _VERSION ~= "Lua 5.4" then
-    local set = jit and collectgarbage or function(name, value)
-      collectgarbage("param", name:sub(4), value)
-    end
+    local set = jit and collectgarbage
+      or function(name, value)
+        collectgarbage("param", name:sub(4), value)
+      end
     set("setpause", eager and 0 or 200)
     set("setstepmul", eager and 0 or 200)
   else

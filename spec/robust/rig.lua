@@ -11,7 +11,8 @@ Rig.SWEEPS = {
   { name = "allocations", counts = "failed allocations" },
   { name = "loading", counts = "failed allocations while loading" },
   { name = "descriptors", counts = "shortages of descriptors" },
-  { name = "close", counts = "closings with work in flight" },
+  { name = "close", counts = "closings with objects open" },
+  { name = "exit", counts = "closings from inside a task" },
   { name = "fork", counts = "forks" },
   { name = "threads", counts = "scenarios on two threads" },
   { name = "reentry", counts = "re-entrant calls" },
@@ -44,13 +45,22 @@ end
 -- name and what followed it. The leak check sees LuaJIT's heap here, because embed.c allocates it.
 function Rig:sweep(name, seed, size, only)
   local folder = process.tmpdir()
-  local command = { self.dir .. "/embed", self.upstream.port, "spec.robust.sweeps", name, seed, size, only }
-  local env = { ASAN_OPTIONS = (os.getenv("ASAN_OPTIONS") or "") .. ":detect_leaks=1", no_proxy = "*" }
+  local command =
+    { self.dir .. "/embed", self.upstream.port, "spec.robust.sweeps", name, seed, size, only }
+  -- An exit leaves the outer state open, and LuaJIT's tagged pointers hide what that still holds.
+  local leaks = jit and name == "exit" and 0 or 1
+  local env = {
+    ASAN_OPTIONS = (os.getenv("ASAN_OPTIONS") or "") .. ":detect_leaks=" .. leaks,
+    no_proxy = "*",
+  }
   local output, code = process.run(command, { cwd = folder, env = env })
   local drafts = process.check({ "find", folder, "-maxdepth", 1, "-name", ".*" })
   process.remove(folder)
   if code ~= 0 then
-    error(("%s ended with %d in %s"):format(name, code, output:match("^.*(trial .*)$") or output), 0)
+    error(
+      ("%s ended with %d in %s"):format(name, code, output:match("^.*(trial .*)$") or output),
+      0
+    )
   end
   assert(drafts == "", "unfinished files are left: " .. drafts)
   return tonumber(output:match("(%d+)\n$"))

@@ -114,7 +114,12 @@ end
 function scenarios.signals(show)
   fanout.run(function()
     local controller, heard = show(fanout.controller()), {}
-    local sources = { controller.signal, show(fanout.signal.timeout(1000)), show(fanout.signal.current()), show(fanout.signal.os("SIGUSR2")) }
+    local sources = {
+      controller.signal,
+      show(fanout.signal.timeout(1000)),
+      show(fanout.signal.current()),
+      show(fanout.signal.os("SIGUSR2")),
+    }
     local signal = show(fanout.signal.any(sources))
     signal:on_abort(function(reason)
       heard[1] = show(reason)
@@ -129,12 +134,18 @@ end
 
 function scenarios.policies(show)
   testing.run(function()
-    testing.http({ [ORIGIN .. "/a/*"] = { status = 503 }, [ORIGIN .. "/b/*"] = { body = "b", delay = 1 } })
+    testing.http({
+      [ORIGIN .. "/a/*"] = { status = 503 },
+      [ORIGIN .. "/b/*"] = { body = "b", delay = 1 },
+    })
     local mirrors, breaker = fanout.mirrors({ ORIGIN .. "/a", ORIGIN .. "/b" }), fanout.breaker()
     assert(assert(breaker:run(mirrors.get, mirrors, show("/x"))).body == "b")
-    fails("status", fanout.retry(function()
-      return http.get(show(ORIGIN .. "/a/x"))
-    end, { attempts = 2 }))
+    fails(
+      "status",
+      fanout.retry(function()
+        return http.get(show(ORIGIN .. "/a/x"))
+      end, { attempts = 2 })
+    )
   end)
 end
 
@@ -147,7 +158,10 @@ end
 function scenarios.get(show)
   assert(assert(http.get(ORIGIN .. "/hops=1")).body == "ok")
   assert(fanout.all({ 1, 2 }, function(item)
-    return http.post(ORIGIN .. "/echo=true", { body = "text", headers = { ["x-item"] = show(item) }, query = { a = 1 }, verify = show })
+    return http.post(
+      ORIGIN .. "/echo=true",
+      { body = "text", headers = { ["x-item"] = show(item) }, query = { a = 1 }, verify = show }
+    )
   end))
   fails("status", http.get(ORIGIN .. "/status=500"))
   fails("timeout", http.get(ORIGIN .. "/stall=head", { timeout = 0.001 }))

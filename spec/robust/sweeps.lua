@@ -14,7 +14,7 @@ end
 
 local function trial(kind, name, step, run)
   io.stdout:write(("trial %s %s %d\n"):format(kind, name, step))
-io.stdout:flush()
+  io.stdout:flush()
   local harm = tonumber(((run or host.state)(TRIALS, kind, name, step)))
   -- libuv keeps a pipe for the life of the process, once it has made a loop.
   local open = host.descriptors()
@@ -60,8 +60,12 @@ function sweeps.descriptors()
   return walk("descriptors", 0, 1)
 end
 
-function sweeps.close(seed, size)
-  return rounds("close", 1, 1) + walk("exit", seed, size < 100 and 3 or 1)
+function sweeps.close()
+  return rounds("close", 1, 1)
+end
+
+function sweeps.exit(seed, size)
+  return walk("exit", seed, size < 100 and 3 or 1)
 end
 
 function sweeps.fork(seed, size)

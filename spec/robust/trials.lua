@@ -45,7 +45,8 @@ local function starve(name, step, refusals)
   local function load_all()
     return load_scenario(name == "loading" and "get" or name)
   end
-  local refused, ok, err = host.starve(step - 1, refusals, name == "loading" and load_all or load_all())
+  local refused, ok, err =
+    host.starve(step - 1, refusals, name == "loading" and load_all or load_all())
   assert(ok or refused, err)
   -- LuaJIT's `require` remembers a module that failed.
   for module, value in pairs(package.loaded) do
@@ -142,9 +143,8 @@ end
 
 function trials.calls(_, seed)
   local count = require("spec.robust.caller")(seed)
-  for name in pairs(require("spec.robust.scenarios")) do
-    load_scenario(name)()
-  end
+  check_sound(load_scenario("tasks"))
+  check_sound(load_scenario("download"))
   return count
 end
 

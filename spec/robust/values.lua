@@ -160,7 +160,8 @@ function values.wild(pick, meddle, depth)
   if kind <= 14 then
     return fn
   end
-  local metatable = { __tostring = fn, __index = fn, __call = fn, __len = fn, __concat = fn, __eq = fn }
+  local metatable =
+    { __tostring = fn, __index = fn, __call = fn, __len = fn, __concat = fn, __eq = fn }
   return setmetatable({}, metatable)
 end
 
