@@ -102,8 +102,9 @@ static void on_event(uv_poll_t *watcher, int status, int events) {
     on_unwanted_event(socket, status < 0 ? UV_DISCONNECT : events);
     return;
   }
-  /* With the error alone, libcurl would give up without reading a response that came before it. */
-  int flags = status < 0 ? CURL_CSELECT_ERR | CURL_CSELECT_IN : 0;
+  /* With the error alone, libcurl would not read a response that came before it, nor try the write
+   * that tells an upload to stop. */
+  int flags = status < 0 ? CURL_CSELECT_ERR | CURL_CSELECT_IN | CURL_CSELECT_OUT : 0;
   if (events & UV_READABLE)
     flags |= CURL_CSELECT_IN;
   if (events & UV_WRITABLE)
