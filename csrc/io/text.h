@@ -7,19 +7,46 @@
 #include "core/bind.h"
 #include "io/buffer.h"
 
+#if FO_LUAJIT
+
+#define FO_TEXT_KEY "fanout.text"
+
+static inline int fo_store_text(lua_State *L) {
+  const fo_bytes *text = lua_touserdata(L, 1);
+  lua_pushlstring(L, fo_bytes_first(text), fo_bytes_size(text));
+  lua_setfield(L, LUA_REGISTRYINDEX, FO_TEXT_KEY);
+  return 0;
+}
+
+/* LuaJIT runs finalizers before it copies, so the memory is kept out of their reach: a short text
+ * on the C stack, and a long one outside its buffer, to which it returns even after an error. */
+static inline void fo_push_bytes(lua_State *L, fo_bytes *bytes, size_t length) {
+  char copy[2048];
+  if (length <= sizeof copy) {
+    lua_pushlstring(L, memcpy(copy, fo_bytes_first(bytes), length), length);
+    return;
+  }
+  fo_bytes held = *bytes;
+  fo_bytes text = {.memory = held.memory, .start = held.start, .end = held.start + length};
+  *bytes = (fo_bytes){0};
+  int status = lua_cpcall(L, fo_store_text, &text);
+  fo_bytes_move(bytes, &held);
+  if (status != LUA_OK)
+    lua_error(L);
+  lua_getfield(L, LUA_REGISTRYINDEX, FO_TEXT_KEY);
+  lua_pushboolean(L, false);
+  lua_setfield(L, LUA_REGISTRYINDEX, FO_TEXT_KEY);
+}
+
+#else
+
 /* Pushes the first `length` bytes. A finalizer may have emptied the buffer by the time it returns.
  */
 static inline void fo_push_bytes(lua_State *L, fo_bytes *bytes, size_t length) {
-#if FO_LUAJIT
-  /* LuaJIT runs finalizers before it copies, so the memory is kept out of their reach. */
-  fo_bytes held = *bytes;
-  *bytes = (fo_bytes){0};
-  lua_pushlstring(L, fo_bytes_first(&held), length);
-  fo_bytes_move(bytes, &held);
-#else
   lua_pushlstring(L, fo_bytes_first(bytes), length);
-#endif
 }
+
+#endif
 
 /* A string, or a number as Lua's own library would take it. */
 static inline const char *fo_check_string(lua_State *L, int index, size_t *length, const char *call,

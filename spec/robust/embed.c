@@ -99,6 +99,16 @@ static int starve(lua_State *L) {
   return 3;
 }
 
+/* feed(fn, ...) calls fn with an allocator that grants everything. */
+static int feed(lua_State *L) {
+  guest *self = guest_of(L);
+  long refusals = self->refusals;
+  self->refusals = 0;
+  lua_call(L, lua_gettop(L) - 1, LUA_MULTRET);
+  self->refusals = refusals;
+  return lua_gettop(L);
+}
+
 static void open_host(lua_State *L);
 
 static int enter(lua_State *L) {
@@ -225,6 +235,7 @@ static int hoard(lua_State *L) {
 
 static void open_host(lua_State *L) {
   static const luaL_Reg functions[] = {{"starve", starve},
+                                       {"feed", feed},
                                        {"state", state},
                                        {"two_states", two_states},
                                        {"fork", fork_process},
@@ -254,5 +265,6 @@ int main(int count, char **words) {
     first.words[i] = words[i + 2];
   live(&first);
   puts(first.result);
+  (void)fflush(stdout); /* a leak report ends the process without doing so */
   return !first.ok;
 }

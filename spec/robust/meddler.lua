@@ -16,12 +16,16 @@ local function set_eager(eager)
   else
     collectgarbage("incremental", eager and 1 or 200, eager and 1000 or 100, eager and 30 or 13)
   end
+  collectgarbage() -- the pause counts from the end of a cycle
 end
 
 return function(scenario, seed)
+  if jit then
+    jit.off() -- a trace starts over whenever the collector has work, so it would never end
+  end
   local pick = random(seed)
   local shown, calls, active = {}, 0, true
-  local rarity, patience = 2 ^ pick(6), pick(150)
+  local rarity, patience = 2 ^ pick(6), pick(150) * (seed % 3)
 
   local function poke(target)
     if type(target) == "thread" then
@@ -36,6 +40,10 @@ return function(scenario, seed)
   end
 
   local general = { fanout.dump, fanout.yield, fanout.signal.current, collectgarbage }
+  local polled = fanout.signal.os("SIGUSR2") -- reading it turns the event loop
+  general[#general + 1] = function()
+    return polled.aborted
+  end
   for _, start in ipairs({ fanout.spawn, fanout.detach, fanout.defer, fanout.run, fanout.shield }) do
     general[#general + 1] = function()
       shown[#shown + 1] = start(fanout.yield)

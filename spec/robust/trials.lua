@@ -42,6 +42,12 @@ local function starve(name, step, refusals)
   if jit then
     jit.off() -- its compiler does not survive a failed allocation
   end
+  -- Reading and compiling a module is the interpreter's work, in which LuaJIT leaks the file.
+  local searchers = package.searchers or package.loaders
+  local search = searchers[2]
+  searchers[2] = function(module)
+    return host.feed(search, module)
+  end
   local function load_all()
     return load_scenario(name == "loading" and "get" or name)
   end
