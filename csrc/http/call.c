@@ -262,7 +262,7 @@ static void on_ended(fo_transfer *transfer, const fo_outcome *outcome) {
     enter(call, FO_CALL_FAILED);
   } else if (outcome->failure == FO_FAILURE_IO) {
     fail_io(call, outcome->code, "");
-  } else if (outcome->failure && !call->cut) {
+  } else if (outcome->failure && !call->cut && call->fate != FO_FATE_REJECT) {
     fo_call_fail(call, outcome->failure, "%s", outcome->reason);
   } else if (call->fate == FO_FATE_UNKNOWN) {
     fo_call_fail(call, FO_FAILURE_NETWORK, "the connection closed before the headers ended");

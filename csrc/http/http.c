@@ -88,7 +88,20 @@ static int return_progress(lua_State *L, fo_job *job) {
   return 3;
 }
 
-/* Returns `nil, err`, or an event and its values:
+/* A status that an `accept` function refuses outranks a fault of the body, so both are returned. */
+static int return_failure_to_judge(lua_State *L, const fo_job *job) {
+  const fo_call *call = &job->call;
+  int count = return_failure(L, job);
+  if (!job->judged_in_lua || was_stopped(job) || call->head.state != FO_HEAD_COMPLETE ||
+      call->fate == FO_FATE_FOLLOW || !call->connected)
+    return count;
+  fo_push_response(L, call);
+  fo_push_status_error(L, call, lua_gettop(L));
+  lua_remove(L, -2);
+  return count + 1;
+}
+
+/* Returns as return_failure_to_judge does, or an event and its values:
  *   "request", request        a scripted reply is wanted
  *   "played"                  it has been delivered
  *   "progress", bytes, total
@@ -103,7 +116,7 @@ static int collect_event(lua_State *L, void *waiter) {
   }
   /* A stream that broke after its head still opens: its reads tell the rest. */
   if (was_stopped(job) || (call->state == FO_CALL_FAILED && !has_open_stream(job)))
-    return return_failure(L, job);
+    return return_failure_to_judge(L, job);
   if (call->state == FO_CALL_ASKING) {
     lua_pushliteral(L, "request");
     fo_push_request(L, &call->request);
@@ -246,6 +259,13 @@ static int http_normalize(lua_State *L) {
   return length > 0;
 }
 
+static int http_number_text(lua_State *L) {
+  luaL_checktype(L, 1, LUA_TNUMBER);
+  lua_settop(L, 1);
+  fo_number_to_text(L);
+  return 1;
+}
+
 static fo_handle *check_handle(lua_State *L) {
   return fo_check_object(L, 1, &handle_class, "http", "self");
 }
@@ -373,10 +393,13 @@ static const fo_function handle_metamethods[] = {{"__gc", handle_close, false},
 static const fo_class handle_class = {"fanout.http.call", handle_methods, handle_metamethods};
 
 void fo_http_open(lua_State *L, fo_engine *engine) {
-  static const fo_function functions[] = {
-      {"fetch", http_fetch, true},          {"open", http_open, false},
-      {"check", http_check, false},         {"set_metatables", http_set_metatables, false},
-      {"normalize", http_normalize, false}, {NULL, NULL, false}};
+  static const fo_function functions[] = {{"fetch", http_fetch, true},
+                                          {"open", http_open, false},
+                                          {"check", http_check, false},
+                                          {"set_metatables", http_set_metatables, false},
+                                          {"normalize", http_normalize, false},
+                                          {"number_text", http_number_text, false},
+                                          {NULL, NULL, false}};
   fo_class_define(L, engine, &handle_class);
   lua_newtable(L);
   fo_bind(L, engine, functions);

@@ -1,5 +1,8 @@
 #include "http/options.h"
 
+#include <stdio.h>
+#include <stdlib.h>
+
 #include "core/bind.h"
 #include "core/ref.h"
 #include "http/text.h"
@@ -60,10 +63,34 @@ static void check_count(lua_State *L, const fo_options *options, int option, int
     *count = fo_check_count(L, index, 0, options->name, names[option]);
 }
 
+void fo_number_to_text(lua_State *L) {
+#if !FO_LUAJIT
+  if (lua_isinteger(L, -1)) {
+    lua_tostring(L, -1);
+    return;
+  }
+#endif
+  double number = lua_tonumber(L, -1);
+  char text[32];
+  if (number >= -0x1p63 && number < 0x1p63 && number == (double)(long long)number) {
+    snprintf(text, sizeof text, "%lld", (long long)number);
+  } else {
+    int digits = 15;
+    do
+      snprintf(text, sizeof text, "%.*g", digits, number);
+    while (strtod(text, NULL) != number && ++digits <= 17);
+  }
+  char *comma = strchr(text, ','); /* a locale's decimal point */
+  if (comma)
+    *comma = '.';
+  lua_pop(L, 1);
+  lua_pushstring(L, text);
+}
+
 /* Adds the name at `name` and the value at the top to the list, and pops the value. */
 static void list_header(lua_State *L, const fo_options *options, int name, int *count) {
   if (lua_type(L, -1) == LUA_TNUMBER)
-    lua_tostring(L, -1);
+    fo_number_to_text(L);
   else if (lua_type(L, -1) != LUA_TSTRING && (!lua_isboolean(L, -1) || lua_toboolean(L, -1)))
     fo_expected(L, lua_gettop(L), options->name,
                 lua_pushfstring(L, "header %s", lua_tostring(L, name)),

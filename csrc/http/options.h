@@ -36,4 +36,8 @@ void fo_options_check(lua_State *L, fo_options *options);
 /* Fails the job's call if the data is unusable. Needs two reserved refs. */
 void fo_options_copy(lua_State *L, const fo_options *options, fo_job *job);
 
+/* Replaces the number at the top with a text that has all its digits, the same on every Lua:
+ * tostring writes 3.0, or 1e+15, or rounds. */
+void fo_number_to_text(lua_State *L);
+
 #endif

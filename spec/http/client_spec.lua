@@ -9,6 +9,14 @@ describe("HTTP", function()
   local site = wire.site({ setup = setup, teardown = teardown, before_each = before_each })
 
   describe("client", function()
+    it("puts a path before the query of `base_url`", function()
+      local api = http.client({ base_url = site:url() .. "/v1?key=k#top" })
+      local targets = { [""] = "/v1?key=k", ["/a"] = "/v1/a?key=k", ["a?b=1"] = "/v1/a?b=1&key=k" }
+      for path, target in pairs(targets) do
+        assert.equal(site:url() .. target, assert(api:get(path)).url)
+      end
+    end)
+
     it("has every call as a method, under its base_url", function()
       local client = http.client({ base_url = site:url() })
       for _, name in ipairs({ "get", "head", "post", "put", "patch", "delete" }) do

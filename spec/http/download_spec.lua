@@ -149,6 +149,8 @@ describe("http.download", function()
         { max_body = MIB - 1 },
       },
       { "too many redirects", "redirect", { hops = 11 } },
+      { "a redirect that leads nowhere", "redirect", { status = 302 } },
+      { "a choice of places", "redirect", { status = 300, redirect = "/one" } },
       { "another SHA-256", "verify", { size = MIB }, { sha256 = ("0"):rep(64) } },
       { "a refusal by `verify`", "verify", {}, { verify = function() end } },
     }
@@ -164,6 +166,14 @@ describe("http.download", function()
         http.download(site:url({ status = 304 }), path, { headers = { ["If-None-Match"] = "1" } })
       holds("old")
       assert.equal(304, res.status)
+    end)
+
+    it("a redirect that the caller asked to see, which names no file", function()
+      for _, opts in ipairs({ { redirects = 0 }, { accept = { 302 } } }) do
+        local res = assert(http.download(site:url({ status = 302 }), path, opts))
+        assert.same({ 302 }, { res.status, res.path })
+        holds("old")
+      end
     end)
 
     for _, option in ipairs({ "verify", "on_progress" }) do

@@ -17,6 +17,29 @@ describe("an HTTP failure", function()
       end
     end)
 
+    it("outranks whatever is wrong with the body, in each form of `accept`", function()
+      local function only_200(status)
+        return status == 200
+      end
+      local cases = {
+        { "verify", {}, { sha256 = wire.sha256(1) } },
+        { "too_large", {}, { max_body = 10 } },
+        { "too_large", { framing = "chunked" }, { max_body = 10 } },
+        { "network", { close = "body" }, {} },
+      }
+      for _, accept in ipairs({ { 200 }, only_200 }) do
+        for _, case in ipairs(cases) do
+          local kind, script, opts = case[1], case[2], case[3]
+          script.size, script.status, opts.accept = 100, 404, accept
+          local err = kit.fails("status", http.get(site:url(script), opts))
+          assert.same({ 404, false }, { err.status, err.retryable })
+          kit.fails("status", http.download(site:url(script), site.dir .. "/file", opts))
+          script.status = 200
+          kit.fails(kind, http.get(site:url(script), opts))
+        end
+      end
+    end)
+
     it("holds the URL and the whole response", function()
       local url = site:url({ status = 404, body = "no such thing", headers = "X-Why: gone" })
       local err = kit.fails("status", http.get(url))

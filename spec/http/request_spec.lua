@@ -95,6 +95,16 @@ describe("an HTTP request", function()
       assert.same({ 'a; b="c"', "42", "" }, { seen["x-text"], seen["x-count"], seen["x-empty"] })
     end)
 
+    it("keep every digit of a number", function()
+      local headers = { id = 1700000000123456, whole = 6 / 2, time = 1700000000.123456 }
+      assert(http.get(site:url(), { headers = headers }))
+      local seen = site:last().headers
+      assert.same(
+        { "1700000000123456", "3", "1700000000.123456" },
+        { seen.id, seen.whole, seen.time }
+      )
+    end)
+
     it("replace the client's own, in any case", function()
       local headers = { ["user-agent"] = "mine", ACCEPT = "text/csv", Host = "virtual.test" }
       assert(http.get(site:url(), { headers = headers }))
@@ -213,6 +223,11 @@ describe("an HTTP request", function()
     it("keeps every digit of a large number in `json`", function()
       assert(http.post(site:url(), { json = { id = 1234567890123456 } }))
       assert.equal('{"id":1234567890123456}', site:last().body)
+    end)
+
+    it("writes a large round number in `json` without an exponent", function()
+      assert(http.post(site:url(), { json = { 1700000000123400, -1e14 } }))
+      assert.equal("[1700000000123400,-100000000000000]", site:last().body)
     end)
 
     it("may be the JSON value false", function()

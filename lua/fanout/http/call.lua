@@ -45,12 +45,27 @@ local function verify(handle, opts, res)
     fanout.error("verify", message, { url = res.url, retryable = false, reason = results[2] })
 end
 
+local function is_3xx(res)
+  return res.status >= 300 and res.status <= 399
+end
+
+--- A download that ends at a redirect has no file, which is a failure unless the caller expects it.
+local function dead_end(opts, res)
+  if is_3xx(res) and res.status ~= 304 and opts.accept == nil and opts.redirects ~= 0 then
+    local message = ("GET %s: status %d leads to no file"):format(res.url, res.status)
+    return fanout.error("redirect", message, { url = res.url, retryable = false })
+  end
+end
+
 local function finish(handle, opts, path, res, rejection)
   if rejection and not opts.accept(res.status) then
     res.path = nil
     return nil, rejection
   end
-  if opts.stream then
+  local problem = path and dead_end(opts, res)
+  if problem then
+    return nil, problem
+  elseif opts.stream then
     response.make_stream(res, handle)
   end
   if opts.verify then
@@ -60,13 +75,13 @@ local function finish(handle, opts, path, res, rejection)
     end
   end
   -- A 304, or a redirect that was handed back, does not carry the file.
-  if path and (res.status < 300 or res.status > 399) then
+  if path and not is_3xx(res) then
     local ok, err = handle:commit()
     if not ok then
       return nil, err
     end
   end
-  res.path = path
+  res.path = (res.status == 304 or not is_3xx(res)) and path or nil
   return res
 end
 
@@ -82,7 +97,7 @@ local function drive(handle, opts, path, script)
     elseif event == "played" then
       script.settle(true)
     else
-      return nil, first
+      return nil, second and not opts.accept(second.status) and second or first
     end
   end
 end

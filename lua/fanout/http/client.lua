@@ -1,13 +1,15 @@
 --- Clients: the calls of fanout.http with defaults. A client holds no connection of its own.
 local call = require("fanout.http.call")
 local check = require("fanout.http.check")
+local encode = require("fanout.http.encode")
 local engine = require("fanout.engine")
 
 ---@class fanout.http.Defaults: fanout.http.Options
 ---@field base_url? string what a URL without a scheme is appended to
 
 ---@class fanout.http.Client
----@field package base_url? string
+---@field package base_url? string without its query
+---@field package base_query? string
 ---@field package defaults table
 local Client = {}
 local metatable = { __index = Client, __name = "fanout.http.client" }
@@ -70,10 +72,10 @@ local function url_for(self, name, url)
   local base = self.base_url
   if not base or url:find("^%a[%w+.-]*://") then
     return url
-  elseif url == "" or url:find("^%?") then
-    return base .. url
+  elseif url ~= "" and not url:find("^%?") then
+    base = base:gsub("/$", "") .. (url:find("^/") and "" or "/")
   end
-  return base:gsub("/$", "") .. (url:find("^/") and "" or "/") .. url
+  return encode.query(name, base .. url, self.base_query)
 end
 
 ---@return fun(self: fanout.http.Client, url: string, opts?: fanout.http.Options|any): fanout.http.Response?, table?
@@ -124,10 +126,11 @@ function client.new(defaults)
     check("http.client", "defaults", defaults, "table")
   end
   local own = copy(defaults or {})
-  local base_url = own.base_url
+  local base_url, base_query = own.base_url, nil
   own.base_url = nil
   if base_url ~= nil then
     check("http.client", "base_url", base_url, "string")
+    base_url, base_query = base_url:match("^([^?#]*)%??([^#]*)")
   end
   call.check("http.client", own)
   for key in pairs(MERGED) do
@@ -135,7 +138,7 @@ function client.new(defaults)
       own[key] = copy(own[key])
     end
   end
-  return setmetatable({ base_url = base_url, defaults = own }, metatable)
+  return setmetatable({ base_url = base_url, base_query = base_query, defaults = own }, metatable)
 end
 
 return client

@@ -10,14 +10,7 @@ for byte = 0, 255 do
   ESCAPES[string.char(byte)] = ("%%%02X"):format(byte)
 end
 
---- The same on every Lua, and with all its digits: tostring writes 3.0, or 1e+15, or rounds.
-local function number_text(number)
-  if number % 1 == 0 and number > -2 ^ 63 and number < 2 ^ 63 then
-    return ("%d"):format(number)
-  end
-  local text = ("%.15g"):format(number)
-  return ((tonumber(text) == number and text or ("%.17g"):format(number)):gsub(",", "."))
-end
+local number_text = engine.http.number_text
 
 local function escape(name, what, value)
   local kind = type(value)
@@ -86,7 +79,8 @@ end
 
 local function find_inexact(value)
   if type(value) ~= "table" then
-    return type(value) == "number" and tonumber(("%.14g"):format(value)) ~= value
+    return type(value) == "number"
+      and (value >= 1e14 or value <= -1e14 or tonumber(("%.14g"):format(value)) ~= value)
   end
   for _, member in next, value do
     if find_inexact(member) then
@@ -108,7 +102,8 @@ local function protect(value, mark)
   return setmetatable(copy, debug.getmetatable(value))
 end
 
---- lua-cjson writes 14 digits at most, which would change an ID or a time in microseconds.
+--- lua-cjson writes 14 digits at most, which would change an ID or a time in microseconds, or give
+--- it an exponent that readers of integers refuse.
 local function restore_digits(value, text)
   if not find_inexact(value) then
     return text
