@@ -119,6 +119,12 @@ describe("fanout.mirrors", function()
     assert.same({ A .. "/pub/x", A .. "/.evil.test/x" }, { log[1].url, log[2].url })
   end)
 
+  virtually("puts the path before a mirror's own query", function()
+    local log = testing.http({ ["http://*"] = {} })
+    assert(fanout.mirrors({ A .. "/pub?token=t" }):get("/x?v=1"))
+    assert.equal(A .. "/pub/x?v=1&token=t", log[1].url)
+  end)
+
   virtually("takes a list with CRLF, blank lines and a byte-order mark", function()
     local log = testing.http({ [A .. "/x"] = DEAD, [B .. "/x"] = {} })
     assert(fanout.mirrors({ "\239\187\191" .. A .. "\r", "\r", "", " " .. B .. "\r" }):get("/x"))

@@ -8,8 +8,7 @@ local engine = require("fanout.engine")
 ---@field base_url? string what a URL without a scheme is appended to
 
 ---@class fanout.http.Client
----@field package base_url? string without its query
----@field package base_query? string
+---@field package base_url? string
 ---@field package defaults table
 local Client = {}
 local metatable = { __index = Client, __name = "fanout.http.client" }
@@ -63,7 +62,6 @@ local function options_for(self, name, opts)
   return result
 end
 
---- Appended rather than resolved: no path, not even "//host", can lead away from the base's host.
 local function url_for(self, name, url)
   if getmetatable(self) ~= metatable then
     engine.misuse(("%s: self must be a client, got %s"):format(name, type(self)))
@@ -72,10 +70,8 @@ local function url_for(self, name, url)
   local base = self.base_url
   if not base or url:find("^%a[%w+.-]*://") then
     return url
-  elseif url ~= "" and not url:find("^%?") then
-    base = base:gsub("/$", "") .. (url:find("^/") and "" or "/")
   end
-  return encode.query(name, base .. url, self.base_query)
+  return encode.join(base, url)
 end
 
 ---@return fun(self: fanout.http.Client, url: string, opts?: fanout.http.Options|any): fanout.http.Response?, table?
@@ -126,11 +122,10 @@ function client.new(defaults)
     check("http.client", "defaults", defaults, "table")
   end
   local own = copy(defaults or {})
-  local base_url, base_query = own.base_url, nil
+  local base_url = own.base_url
   own.base_url = nil
   if base_url ~= nil then
     check("http.client", "base_url", base_url, "string")
-    base_url, base_query = base_url:match("^([^?#]*)%??([^#]*)")
   end
   call.check("http.client", own)
   for key in pairs(MERGED) do
@@ -138,7 +133,7 @@ function client.new(defaults)
       own[key] = copy(own[key])
     end
   end
-  return setmetatable({ base_url = base_url, base_query = base_query, defaults = own }, metatable)
+  return setmetatable({ base_url = base_url, defaults = own }, metatable)
 end
 
 return client

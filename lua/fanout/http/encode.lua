@@ -66,6 +66,19 @@ function encode.query(name, url, query)
   return base .. (base:find("[?&]$") and "" or "&") .. text
 end
 
+--- Puts `path` after the base's own path, and keeps the base's query. It is appended rather than
+--- resolved: no path, not even "//host", can lead away from the base's host.
+---@param base string
+---@param path string
+---@return string
+function encode.join(base, path)
+  local start, query = base:match("^([^?#]*)%??([^#]*)")
+  if path ~= "" and not path:find("^%?") then
+    start = start:gsub("/$", "") .. (path:find("^/") and "" or "/")
+  end
+  return query == "" and start .. path or encode.query("http", start .. path, query)
+end
+
 local cjson
 
 --- An instance of our own: the program's settings do not reach it, nor ours the program's.

@@ -1,6 +1,7 @@
 -- fanout.mirrors: a hedged `fanout.any` over mirrors, in the order that policy/health.lua gives.
 local Health = require("fanout.policy.health")
 local check = require("fanout.check")
+local encode = require("fanout.http.encode")
 local engine = require("fanout.engine")
 local failure = require("fanout.policy.failure")
 local fanout = require("fanout")
@@ -172,17 +173,6 @@ local function run(self, fn, opts, hedged)
   return values.unpack(results, 2)
 end
 
----Exactly one slash goes between the two, so no path can reach into the host name.
----@param base string
----@param path string
----@return string
-local function join(base, path)
-  if path == "" then
-    return base
-  end
-  return base:gsub("/$", "") .. "/" .. path:gsub("^/", "")
-end
-
 ---Gets `path` from the first mirror to answer well. `opts` are those of `http.get`.
 ---@param path string
 ---@param opts? table
@@ -194,7 +184,7 @@ function Mirrors:get(path, opts)
   opts = type(opts) == "table" and opts or {}
   http_call.check("mirrors:get", opts)
   return run(self, function(base)
-    return http.get(join(base, path), opts)
+    return http.get(encode.join(base, path), opts)
   end, opts, true)
 end
 
@@ -210,7 +200,7 @@ function Mirrors:download(path, file, opts)
   check.argument("mirrors:download", "file", file, check.string)
   http_call.check("mirrors:download", opts)
   return run(self, function(base)
-    return http.download(join(base, path), file, opts)
+    return http.download(encode.join(base, path), file, opts)
   end, opts or {}, false)
 end
 
