@@ -70,11 +70,25 @@ static fo_alarm *find_arrived(fo_signal *signal) {
   return NULL;
 }
 
+static bool is_collecting(const fo_task *task) {
+  return task && task->state == FO_TASK_RUNNING && task->wait;
+}
+
+/* Only a finalizer can run while a wait's results are pushed. LuaJIT runs it before it copies a
+ * string, so the loop must not move the bytes meanwhile. */
+static bool may_turn_loop(fo_engine *engine) {
+  FO_EACH(link, &engine->roots) {
+    if (is_collecting(&FO_CONTAINER(link, fo_root, link)->task))
+      return false;
+  }
+  return !is_collecting(engine->current);
+}
+
 void fo_alarm_catch_up(lua_State *L, fo_signal *signal) {
   fo_engine *engine = signal->engine;
   fo_alarm *due = NULL;
   uv_loop_t *loop = NULL;
-  if (signal->polled && fo_engine_loop(engine, &loop) == 0) {
+  if (signal->polled && may_turn_loop(engine) && fo_engine_loop(engine, &loop) == 0) {
     uv_run(loop, UV_RUN_NOWAIT);
     due = find_arrived(signal);
   }

@@ -167,6 +167,15 @@ static void set_id(lua_State *L, const char *field, int id) {
   lua_setfield(L, -2, field);
 }
 
+static int finalize(lua_State *L) {
+  span_log **log = lua_touserdata(L, 1);
+  if (*log)
+    leave_log(*log);
+  *log = NULL;
+  return 0;
+}
+
+/* Closes the recorder as well, since one that is made while the state closes is never finalized. */
 static int events(lua_State *L) {
   span_log *log = check_log(L);
   int count = 0;
@@ -185,15 +194,8 @@ static int events(lua_State *L) {
     set_text(L, "error", span->error);
     lua_rawseti(L, -2, ++count);
   }
+  finalize(L);
   return 1;
-}
-
-static int finalize(lua_State *L) {
-  span_log **log = lua_touserdata(L, 1);
-  if (*log)
-    leave_log(*log);
-  *log = NULL;
-  return 0;
 }
 
 static const fo_class recorder_class = {

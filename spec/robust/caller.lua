@@ -98,7 +98,39 @@ local function accepted_shapes(target)
   return #accepted > 0 and accepted or { 1 }
 end
 
-return function(seed)
+local caller = {}
+
+-- Returns a function that makes sound calls, for a finalizer to run while the state closes. The
+-- engine may be there still, or may have gone.
+function caller.prepare_last_calls()
+  local calls = {}
+  for _, target in ipairs(find_targets()) do
+    -- Outside a run, so that streams stay open. Only a task cannot be made there.
+    local made, self = pcall(values.objects[target.self] or ignore)
+    self = made and self or fanout.run(values.objects.task)
+    for shape = 1, #values.shapes() do
+      table.insert(
+        calls,
+        { target.call, unpack(keep_local(target, arguments_for(target, shape, self))) }
+      )
+    end
+  end
+  local function make_calls()
+    local alive = pcall(fanout.now)
+    for _, call in ipairs(calls) do
+      local function act()
+        pcall(unpack(call))
+      end
+      (alive and contained or directly)(act)
+    end
+  end
+  -- Lua does not finalize what is made while it closes, so lua-cjson has to be at work already.
+  fanout.trace("file", values.objects.response)
+  values.objects.response():json()
+  return make_calls
+end
+
+function caller.call_wildly(seed)
   local pick, calls = random(seed), 0
   local targets = find_targets()
 
@@ -153,3 +185,5 @@ return function(seed)
   end
   return calls
 end
+
+return caller

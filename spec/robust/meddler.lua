@@ -40,18 +40,20 @@ return function(scenario, seed)
   end
 
   local general = { fanout.dump, fanout.yield, fanout.signal.current, collectgarbage }
-  local polled = fanout.signal.os("SIGUSR2") -- reading it turns the event loop
-  general[#general + 1] = function()
-    return polled.aborted
-  end
   for _, start in ipairs({ fanout.spawn, fanout.detach, fanout.defer, fanout.run, fanout.shield }) do
     general[#general + 1] = function()
       shown[#shown + 1] = start(fanout.yield)
     end
   end
 
+  -- Looking at a process signal turns the event loop, which may move what is being read.
+  local polled = seed % 5 == 0 and fanout.signal.os("SIGUSR2")
+
   local function meddle()
-    if pick(rarity) == 1 then
+    if polled then
+      calls = calls + 1
+      assert(not polled.aborted)
+    elseif pick(rarity) == 1 then
       local targets = #shown > 0 and pick(3) > 1 and shown or general
       calls = calls + 1
       pcall(poke, targets[pick(#targets)])

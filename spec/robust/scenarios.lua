@@ -169,14 +169,14 @@ end
 
 function scenarios.stream(show)
   fanout.run(function()
-    local res, size = show(assert(http.get(ORIGIN .. "/size=100000", { stream = true }))), 0
+    local res, size = show(assert(http.get(ORIGIN .. "/size=1000000", { stream = true }))), 0
     show(assert(http.get(ORIGIN .. "/size=1000,stall=body", { stream = true })))
     repeat
       local chunk, err = res:read()
       assert(not err, err)
       size = size + #show(chunk or "")
     until not chunk
-    assert(size == 100000)
+    assert(size == 1000000)
   end)
 end
 

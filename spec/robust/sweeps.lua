@@ -61,7 +61,7 @@ function sweeps.descriptors()
 end
 
 function sweeps.close()
-  return rounds("close", 1, 1)
+  return rounds("close", 1, 1) + trial("last_calls", "all", 1) + trial("last_calls", "all", 2)
 end
 
 function sweeps.exit(seed, size)

@@ -132,6 +132,21 @@ function trials.close(name)
   return 1
 end
 
+-- Finalizers run newest first: step 1 calls after the engine's own, and step 2 after the objects'.
+function trials.last_calls(_, step)
+  local make_calls
+  local function guard()
+    return require("spec.robust.surface").on_collect(function()
+      make_calls()
+    end)
+  end
+  _G.kept = step == 1 and guard()
+  require("fanout").on_error(ignore)
+  _G.kept = _G.kept or guard()
+  make_calls = require("spec.robust.caller").prepare_last_calls()
+  return 1
+end
+
 function trials.repeatedly(name, times)
   local scenario = load_scenario(name)
   for _ = 1, times do
@@ -148,7 +163,7 @@ function trials.meddle(name, seed)
 end
 
 function trials.calls(_, seed)
-  local count = require("spec.robust.caller")(seed)
+  local count = require("spec.robust.caller").call_wildly(seed)
   check_sound(load_scenario("tasks"))
   check_sound(load_scenario("download"))
   return count
