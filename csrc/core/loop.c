@@ -145,6 +145,10 @@ void fo_loop_check_fork(fo_engine *engine) {
   engine->forks = process_forks;
   /* From here on, stopping a watcher leaves the parent's epoll set alone. */
   uv_loop_fork(engine->loop);
+  /* libuv leaves these as the parent's pool threads had them. A wake-up that is still marked as
+   * pending, but went to the parent's descriptor, would swallow every later one. */
+  engine->loop->wq_async.pending = 0;
+  uv_mutex_init(&engine->loop->wq_mutex);
   FO_EACH(link, &engine->services) {
     fo_service *service = FO_CONTAINER(link, fo_service, link);
     if (service->kind->forked)

@@ -245,6 +245,11 @@ static void advance(fo_draft *draft) {
 static void step_done(uv_work_t *work, int status) {
   (void)status;
   fo_draft *draft = FO_CONTAINER(work, fo_draft, work);
+  /* A step that had ended before a fork reports to both processes. The next is the parent's. */
+  if (draft->process != getpid()) {
+    destroy(draft);
+    return;
+  }
   fo_draft_callback *stepped = draft->stepped;
   void *owner = draft->owner;
   draft->busy = false;
