@@ -6,3 +6,4 @@ exclude_files = { "build", "build.luarocks", "**/node_modules" }
 
 files["spec"] = { std = "+busted" }
 files["**/*_spec.lua"] = { std = "+busted" }
+files["spec/robust"] = { read_globals = { "host" } } -- from embed.c

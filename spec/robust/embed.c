@@ -58,8 +58,8 @@ static bool would_break_luajit(size_t previous, size_t size) {
   enum { SLOT = 8, NODE = 24 };
   size_t slots = previous / SLOT - 1;
   size_t nodes = size / NODE;
-  return LUA_VERSION_NUM == 501 && previous % SLOT == 0 && (slots & (slots - 1)) == 0 &&
-         size % NODE == 0 && (nodes & (nodes - 1)) == 0;
+  return (slots & (slots - 1)) == 0 && (nodes & (nodes - 1)) == 0 && previous % SLOT == 0 &&
+         size % NODE == 0 && LUA_VERSION_NUM == 501;
 }
 
 static void *allocate(void *data, void *block, size_t old_size, size_t size) {

@@ -79,13 +79,27 @@ function encode.join(base, path)
   return query == "" and start .. path or encode.query("http", start .. path, query)
 end
 
-local cjson
+local cjson, sentinel, unloaded
+
+--- A closing state unloads lua-cjson's library before it runs finalizers that are older. This one
+--- is newer, so it hears of that in time.
+local function watch_unloading()
+  sentinel = newproxy and newproxy(true) or {}
+  local metatable = getmetatable(sentinel) or {}
+  function metatable.__gc()
+    unloaded = true
+  end
+  debug.setmetatable(sentinel, metatable)
+end
 
 --- An instance of our own: the program's settings do not reach it, nor ours the program's.
 function encode.cjson()
-  if not cjson then
+  if unloaded then
+    error("fanout: the Lua state is closing", 0)
+  elseif not cjson then
     cjson = require("cjson").new()
     cjson.decode_invalid_numbers(false)
+    watch_unloading()
   end
   return cjson
 end
