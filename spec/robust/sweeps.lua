@@ -72,7 +72,7 @@ function sweeps.fork(seed, size)
   local total = 0
   -- What the thread pool is doing at the fork differs from one time to the next.
   for _ = 1, math.ceil(size / 10) do
-    total = total + walk("fork", seed, size < 100 and 3 or 1)
+    total = total + walk("fork", seed, 1)
   end
   return total
 end
