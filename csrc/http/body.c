@@ -12,23 +12,23 @@ enum {
   DECODED_PIECE = 16 << 10
 };
 
-static fo_verdict refuse_size(fo_call *call) {
-  return fo_call_note(call, FO_FAILURE_TOO_LARGE,
+static fo_intake refuse_size(fo_call *call) {
+  return fo_call_note(call, FO_HTTP_FAILURE_TOO_LARGE,
                       "the body is larger than the max_body of %" PRId64 " bytes",
                       call->rules.max_body);
 }
 
-static fo_verdict refuse_memory(fo_call *call) {
-  return fo_call_note(call, FO_FAILURE_MEMORY, "%s", fo_http_no_memory);
+static fo_intake refuse_memory(fo_call *call) {
+  return fo_call_note(call, FO_HTTP_FAILURE_MEMORY, "%s", fo_http_no_memory);
 }
 
 /* An error's status is worth more than the news that its body is unreadable. */
-static fo_verdict refuse_coding(fo_call *call, fo_fate fate, const char *reason) {
+static fo_intake refuse_coding(fo_call *call, fo_fate fate, const char *reason) {
   call->cut = fate == FO_FATE_REJECT;
-  return call->cut ? FO_STOP : fo_call_note(call, FO_FAILURE_NETWORK, "%s", reason);
+  return call->cut ? FO_STOP : fo_call_note(call, FO_HTTP_FAILURE_NETWORK, "%s", reason);
 }
 
-fo_verdict fo_body_begin(fo_call *call, fo_fate fate) {
+fo_intake fo_body_begin(fo_call *call, fo_fate fate) {
   if (fo_request_is(&call->request, "HEAD"))
     call->expected = 0;
   else if (call->expected < 0)
@@ -55,7 +55,7 @@ fo_verdict fo_body_begin(fo_call *call, fo_fate fate) {
 }
 
 /* The body of a redirect is dropped, and that of an error is kept for the report. */
-static fo_verdict store_unwanted(fo_call *call, const char *bytes, size_t size) {
+static fo_intake store_unwanted(fo_call *call, const char *bytes, size_t size) {
   int64_t limit = call->rules.max_body;
   if (call->fate == FO_FATE_FOLLOW)
     limit = REDIRECT_BODY_LIMIT;
@@ -70,7 +70,7 @@ static fo_verdict store_unwanted(fo_call *call, const char *bytes, size_t size) 
   return call->cut ? FO_STOP : FO_TAKEN;
 }
 
-static fo_verdict store(fo_call *call, const char *bytes, size_t size) {
+static fo_intake store(fo_call *call, const char *bytes, size_t size) {
   if (call->fate != FO_FATE_KEEP)
     return store_unwanted(call, bytes, size);
   if ((int64_t)size > call->rules.max_body - call->received)
@@ -82,7 +82,7 @@ static fo_verdict store(fo_call *call, const char *bytes, size_t size) {
   if (call->draft) {
     call->code = fo_draft_write(call->draft, bytes, size);
     if (call->code)
-      return fo_call_note(call, FO_FAILURE_IO, "cannot write");
+      return fo_call_note(call, FO_HTTP_FAILURE_IO, "cannot write");
   } else if (!fo_bytes_append(&call->body, bytes, size)) {
     return refuse_memory(call);
   }
@@ -98,7 +98,7 @@ bool fo_body_full(const fo_call *call) {
                      : fo_bytes_size(&call->body) >= FO_CHUNK_LIMIT;
 }
 
-fo_verdict fo_body_unpack(fo_call *call) {
+fo_intake fo_body_unpack(fo_call *call) {
   while (call->packed && !fo_body_full(call)) {
     char piece[DECODED_PIECE];
     size_t size = sizeof piece;
@@ -111,9 +111,9 @@ fo_verdict fo_body_unpack(fo_call *call) {
   return FO_TAKEN;
 }
 
-fo_verdict fo_body_take(fo_call *call, const char *bytes, size_t size) {
+fo_intake fo_body_take(fo_call *call, const char *bytes, size_t size) {
   if (call->fate == FO_FATE_UNKNOWN)
-    return fo_call_note(call, FO_FAILURE_NETWORK, "the response has no complete head");
+    return fo_call_note(call, FO_HTTP_FAILURE_NETWORK, "the response has no complete head");
   if (!call->decoder)
     return store(call, bytes, size);
   if (!fo_decoder_write(call->decoder, bytes, size))
@@ -122,9 +122,9 @@ fo_verdict fo_body_take(fo_call *call, const char *bytes, size_t size) {
   return fo_body_unpack(call);
 }
 
-fo_verdict fo_body_end(fo_call *call) {
+fo_intake fo_body_end(fo_call *call) {
   if (!fo_decoder_whole(call->decoder))
-    return fo_call_note(call, FO_FAILURE_NETWORK, "the compressed body ends early");
+    return fo_call_note(call, FO_HTTP_FAILURE_NETWORK, "the compressed body ends early");
   if (!call->rules.check_digest)
     return FO_TAKEN;
   uint8_t digest[SHA256_DIGEST_SIZE];
@@ -138,6 +138,6 @@ fo_verdict fo_body_end(fo_call *call) {
   char hex[2 * sizeof digest + 1];
   for (size_t i = 0; i < sizeof digest; i++)
     snprintf(hex + 2 * i, 3, "%02x", digest[i]);
-  return fo_call_note(call, FO_FAILURE_VERIFY, "the body's sha256 is %s, not the one expected",
+  return fo_call_note(call, FO_HTTP_FAILURE_VERIFY, "the body's sha256 is %s, not the one expected",
                       hex);
 }

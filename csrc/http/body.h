@@ -7,17 +7,17 @@
 #include "http/call.h"
 
 /* Call when the head is complete. */
-fo_verdict fo_body_begin(fo_call *call, fo_fate fate);
+fo_intake fo_body_begin(fo_call *call, fo_fate fate);
 
-fo_verdict fo_body_take(fo_call *call, const char *bytes, size_t size);
+fo_intake fo_body_take(fo_call *call, const char *bytes, size_t size);
 
 /* Whether the reader, or the disk, has to catch up. */
 bool fo_body_full(const fo_call *call);
 
 /* Decodes what has been taken, until there is none left or the body is full. */
-fo_verdict fo_body_unpack(fo_call *call);
+fo_intake fo_body_unpack(fo_call *call);
 
 /* The last checks, once all has been taken and unpacked. */
-fo_verdict fo_body_end(fo_call *call);
+fo_intake fo_body_end(fo_call *call);
 
 #endif

@@ -36,7 +36,7 @@ static void enter(fo_call *call, fo_call_state state) {
   call->changed(call);
 }
 
-void fo_call_fail(fo_call *call, fo_failure failure, const char *format, ...) {
+void fo_call_fail(fo_call *call, fo_http_failure failure, const char *format, ...) {
   if (call->state >= FO_CALL_COMMITTING)
     return;
   va_list arguments;
@@ -47,7 +47,7 @@ void fo_call_fail(fo_call *call, fo_failure failure, const char *format, ...) {
   enter(call, FO_CALL_FAILED);
 }
 
-fo_verdict fo_call_note(fo_call *call, fo_failure failure, const char *format, ...) {
+fo_intake fo_call_note(fo_call *call, fo_http_failure failure, const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
   vsnprintf(call->reason, sizeof call->reason, format, arguments);
@@ -58,14 +58,14 @@ fo_verdict fo_call_note(fo_call *call, fo_failure failure, const char *format, .
 
 static void fail_io(fo_call *call, int code, const char *doing) {
   call->code = code;
-  fo_call_note(call, FO_FAILURE_IO, "%s", doing);
+  fo_call_note(call, FO_HTTP_FAILURE_IO, "%s", doing);
   enter(call, FO_CALL_FAILED);
 }
 
 static void time_out(fo_call *call, fo_time length, const char *phase) {
   call->expired = true;
   call->overrun = length;
-  fo_call_fail(call, FO_FAILURE_TIMEOUT, "%s", phase);
+  fo_call_fail(call, FO_HTTP_FAILURE_TIMEOUT, "%s", phase);
 }
 
 static void on_deadline(fo_engine *engine, fo_timer *timer) {
@@ -144,14 +144,14 @@ static bool create_draft(fo_call *call) {
   return call->draft != NULL;
 }
 
-static fo_verdict on_head(fo_call *call) {
+static fo_intake on_head(fo_call *call) {
   fo_transfer_learn(&call->transfer, call->head.version);
   if (fo_body_begin(call, fate_of(call)) == FO_STOP)
     return FO_STOP;
   if (call->fate != FO_FATE_KEEP)
     return FO_TAKEN;
   if (call->rules.mode == FO_CALL_DOWNLOAD && !call->draft && !create_draft(call))
-    return fo_call_note(call, FO_FAILURE_MEMORY, "%s", fo_http_no_memory);
+    return fo_call_note(call, FO_HTTP_FAILURE_MEMORY, "%s", fo_http_no_memory);
   if (call->rules.mode == FO_CALL_STREAM) {
     call->elapsed = fo_now(fo_call_engine(call)) - call->started_at;
     call->changed(call);
@@ -159,7 +159,7 @@ static fo_verdict on_head(fo_call *call) {
   return FO_TAKEN;
 }
 
-static fo_verdict on_line(fo_transfer *transfer, const char *line, size_t size) {
+static fo_intake on_line(fo_transfer *transfer, const char *line, size_t size) {
   fo_call *call = call_of(transfer);
   note_activity(call);
   switch (fo_head_feed(&call->head, line, size)) {
@@ -168,17 +168,17 @@ static fo_verdict on_line(fo_transfer *transfer, const char *line, size_t size) 
   case FO_HEAD_ENDED:
     return on_head(call);
   case FO_HEAD_MALFORMED:
-    return fo_call_note(call, FO_FAILURE_NETWORK, "the response's status line is malformed");
+    return fo_call_note(call, FO_HTTP_FAILURE_NETWORK, "the response's status line is malformed");
   case FO_HEAD_TOO_LARGE:
-    return fo_call_note(call, FO_FAILURE_TOO_LARGE,
+    return fo_call_note(call, FO_HTTP_FAILURE_TOO_LARGE,
                         "the headers pass the limit of " FO_HEAD_LIMIT_TEXT);
   case FO_HEAD_NO_MEMORY:
     break;
   }
-  return fo_call_note(call, FO_FAILURE_MEMORY, "%s", fo_http_no_memory);
+  return fo_call_note(call, FO_HTTP_FAILURE_MEMORY, "%s", fo_http_no_memory);
 }
 
-static fo_verdict on_data(fo_transfer *transfer, const char *bytes, size_t size) {
+static fo_intake on_data(fo_transfer *transfer, const char *bytes, size_t size) {
   fo_call *call = call_of(transfer);
   note_activity(call);
   return fo_body_take(call, bytes, size);
@@ -236,7 +236,7 @@ static void send_request(fo_call *call, fo_time now) {
 
 static void follow(fo_call *call) {
   if (call->hops++ == call->rules.redirects) {
-    fo_call_fail(call, FO_FAILURE_REDIRECT, "more than the limit of %" PRId64 " redirects",
+    fo_call_fail(call, FO_HTTP_FAILURE_REDIRECT, "more than the limit of %" PRId64 " redirects",
                  call->rules.redirects);
     return;
   }
@@ -251,21 +251,22 @@ static void follow(fo_call *call) {
   }
   char shown[200];
   fo_url_redact(location.value, location.value_size, shown, sizeof shown);
-  fo_call_fail(call, problem == fo_http_no_memory ? FO_FAILURE_MEMORY : FO_FAILURE_REDIRECT,
+  fo_call_fail(call,
+               problem == fo_http_no_memory ? FO_HTTP_FAILURE_MEMORY : FO_HTTP_FAILURE_REDIRECT,
                "will not follow the redirect to %s: %s", shown, problem);
 }
 
-static void on_ended(fo_transfer *transfer, const fo_outcome *outcome) {
+static void on_ended(fo_transfer *transfer, const fo_transfer_end *outcome) {
   fo_call *call = call_of(transfer);
   fo_timer_stop(fo_call_engine(call), &call->stall);
   if (call->failure) {
     enter(call, FO_CALL_FAILED);
-  } else if (outcome->failure == FO_FAILURE_IO) {
+  } else if (outcome->failure == FO_HTTP_FAILURE_IO) {
     fail_io(call, outcome->code, "");
   } else if (outcome->failure && !call->cut && call->fate != FO_FATE_REJECT) {
     fo_call_fail(call, outcome->failure, "%s", outcome->reason);
   } else if (call->fate == FO_FATE_UNKNOWN) {
-    fo_call_fail(call, FO_FAILURE_NETWORK, "the connection closed before the headers ended");
+    fo_call_fail(call, FO_HTTP_FAILURE_NETWORK, "the connection closed before the headers ended");
   } else if (call->fate == FO_FATE_FOLLOW) {
     follow(call);
   } else if (call->fate == FO_FATE_REJECT) {
@@ -310,7 +311,7 @@ void fo_call_start(fo_call *call) {
   else if (create_draft(call))
     call->state = FO_CALL_CREATING;
   else
-    fo_call_fail(call, FO_FAILURE_MEMORY, "%s", fo_http_no_memory);
+    fo_call_fail(call, FO_HTTP_FAILURE_MEMORY, "%s", fo_http_no_memory);
 }
 
 /* From here on no deadline or signal counts: a call that fails must have left the path alone. */

@@ -43,7 +43,7 @@ typedef enum fo_fate { FO_FATE_UNKNOWN, FO_FATE_FOLLOW, FO_FATE_REJECT, FO_FATE_
 
 typedef struct fo_script {
   fo_timer timer;
-  fo_failure failure;
+  fo_http_failure failure;
   fo_bytes head, body;
   bool played;
 } fo_script;
@@ -77,8 +77,8 @@ struct fo_call {
   bool cut;       /* the rest of an unwanted body was not read */
   bool spent;     /* an earlier hop sent a request that is not idempotent */
 
-  fo_failure failure;
-  int code;        /* a libuv error, for FO_FAILURE_IO */
+  fo_http_failure failure;
+  int code;        /* a libuv error, for FO_HTTP_FAILURE_IO */
   bool expired;    /* the timeout is one of the call's own */
   fo_time overrun; /* the length of that deadline */
 
@@ -100,11 +100,11 @@ void fo_call_start(fo_call *call);
 void fo_call_stop(fo_call *call);
 
 /* Stops the call, unless it has failed already or is past its commit. The format is printf's. */
-void fo_call_fail(fo_call *call, fo_failure failure, const char *format, ...)
+void fo_call_fail(fo_call *call, fo_http_failure failure, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
 /* Records a failure, to take effect once libcurl has returned. Returns FO_STOP. */
-fo_verdict fo_call_note(fo_call *call, fo_failure failure, const char *format, ...)
+fo_intake fo_call_note(fo_call *call, fo_http_failure failure, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
 /* A stream's idle timeout runs only while it has a reader. */
@@ -122,7 +122,7 @@ bool fo_call_repeatable(const fo_call *call);
 
 /* Answers a call that is asking, after `delay`: with the failure, or else with a head of LF-ended
  * lines and a body. */
-void fo_call_script(fo_call *call, fo_time delay, fo_failure failure, const char *head,
+void fo_call_script(fo_call *call, fo_time delay, fo_http_failure failure, const char *head,
                     size_t head_size, const char *body, size_t body_size);
 
 static inline fo_engine *fo_call_engine(const fo_call *call) {

@@ -148,13 +148,13 @@ bool fo_easy_load(fo_easy *easy, const fo_request *request, long connect_millise
          set_headers(easy, &request->headers);
 }
 
-fo_failure fo_easy_failure(CURLcode result, bool sent) {
+fo_http_failure fo_easy_failure(CURLcode result, bool sent) {
   switch (result) {
   case CURLE_OK:
-    return FO_FAILURE_NONE;
+    return FO_HTTP_FAILURE_NONE;
   case CURLE_COULDNT_RESOLVE_HOST:
   case CURLE_COULDNT_RESOLVE_PROXY:
-    return FO_FAILURE_DNS;
+    return FO_HTTP_FAILURE_DNS;
   case CURLE_SSL_CONNECT_ERROR:
   case CURLE_PEER_FAILED_VERIFICATION:
   case CURLE_SSL_CERTPROBLEM:
@@ -162,19 +162,19 @@ fo_failure fo_easy_failure(CURLcode result, bool sent) {
   case CURLE_SSL_CACERT_BADFILE:
   case CURLE_SSL_ISSUER_ERROR:
   case CURLE_SSL_CLIENTCERT:
-    return FO_FAILURE_TLS;
+    return FO_HTTP_FAILURE_TLS;
   case CURLE_URL_MALFORMAT:
   case CURLE_UNSUPPORTED_PROTOCOL:
   case CURLE_NOT_BUILT_IN:
   case CURLE_BAD_FUNCTION_ARGUMENT:
-    return sent ? FO_FAILURE_NETWORK : FO_FAILURE_INVALID;
+    return sent ? FO_HTTP_FAILURE_NETWORK : FO_HTTP_FAILURE_INVALID;
   case CURLE_OPERATION_TIMEDOUT:
-    return FO_FAILURE_TIMEOUT;
+    return FO_HTTP_FAILURE_TIMEOUT;
   case CURLE_OUT_OF_MEMORY: /* before 8.6, also how libcurl reports a limit of its own */
   case 100:                 /* CURLE_TOO_LARGE */
-    return FO_FAILURE_TOO_LARGE;
+    return FO_HTTP_FAILURE_TOO_LARGE;
   default:
-    return sent ? FO_FAILURE_NETWORK : FO_FAILURE_CONNECT;
+    return sent ? FO_HTTP_FAILURE_NETWORK : FO_HTTP_FAILURE_CONNECT;
   }
 }
 

@@ -33,7 +33,7 @@ void fo_easy_free(fo_easy *easy);
 /* Sets what is particular to the request, which must stay as it is while the transfer runs. */
 bool fo_easy_load(fo_easy *easy, const fo_request *request, long connect_milliseconds);
 
-fo_failure fo_easy_failure(CURLcode result, bool sent);
+fo_http_failure fo_easy_failure(CURLcode result, bool sent);
 
 /* libcurl's own words, unless they may hold credentials. */
 const char *fo_easy_reason(const fo_easy *easy, CURLcode result);

@@ -16,7 +16,7 @@ static const fo_class handle_class;
 
 static bool was_stopped(const fo_job *job) {
   const fo_call *call = &job->call;
-  return job->closed || call->failure == FO_FAILURE_ABORTED || call->expired;
+  return job->closed || call->failure == FO_HTTP_FAILURE_ABORTED || call->expired;
 }
 
 static bool has_progress(const fo_job *job) {
@@ -70,7 +70,7 @@ static int return_response(lua_State *L, const fo_call *call) {
 }
 
 static int collect_result(lua_State *L, void *waiter) {
-  const fo_job *job = ((fo_waiter *)waiter)->job;
+  const fo_job *job = ((fo_job_waiter *)waiter)->job;
   if (job->closed || job->call.state == FO_CALL_FAILED)
     return return_failure(L, job);
   return return_response(L, &job->call);
@@ -107,7 +107,7 @@ static int return_failure_to_judge(lua_State *L, const fo_job *job) {
  *   "progress", bytes, total
  *   "response", response, the error to return should an `accept` function say no */
 static int collect_event(lua_State *L, void *waiter) {
-  fo_job *job = ((fo_waiter *)waiter)->job;
+  fo_job *job = ((fo_job_waiter *)waiter)->job;
   fo_call *call = &job->call;
   if (call->script.played && !job->closed) {
     lua_pushliteral(L, "played");
@@ -135,7 +135,7 @@ static int collect_event(lua_State *L, void *waiter) {
 }
 
 static int collect_chunk(lua_State *L, void *waiter) {
-  fo_job *job = ((fo_waiter *)waiter)->job;
+  fo_job *job = ((fo_job_waiter *)waiter)->job;
   fo_call *call = &job->call;
   size_t size = fo_bytes_size(&call->body);
   if (was_stopped(job) || (!size && call->state == FO_CALL_FAILED))
@@ -152,7 +152,7 @@ static int collect_chunk(lua_State *L, void *waiter) {
 }
 
 static int collect_commit(lua_State *L, void *waiter) {
-  const fo_job *job = ((fo_waiter *)waiter)->job;
+  const fo_job *job = ((fo_job_waiter *)waiter)->job;
   if (job->call.state != FO_CALL_COMMITTED)
     return return_failure(L, job);
   lua_pushboolean(L, true);
@@ -160,13 +160,13 @@ static int collect_commit(lua_State *L, void *waiter) {
 }
 
 static int collect_stop(lua_State *L, void *waiter) {
-  return return_failure(L, ((fo_waiter *)waiter)->job);
+  return return_failure(L, ((fo_job_waiter *)waiter)->job);
 }
 
 static void describe(void *waiter, char *text, size_t size) {
-  const fo_job *job = ((fo_waiter *)waiter)->job;
+  const fo_job *job = ((fo_job_waiter *)waiter)->job;
   const fo_call *call = &job->call;
-  if (call->failure == FO_FAILURE_INVALID)
+  if (call->failure == FO_HTTP_FAILURE_INVALID)
     snprintf(text, size, "an invalid request");
   else
     snprintf(text, size, "%s %s", call->request.method, fo_url_text(&call->request.url));
@@ -189,7 +189,7 @@ static const fo_wait_kind chunk_wait = WAIT_KIND("http stream", true, collect_ch
 static const fo_wait_kind commit_wait = WAIT_KIND("http download", true, collect_commit);
 static const fo_wait_kind stop_wait = WAIT_KIND("the deadline of", false, collect_stop);
 
-static int park(lua_State *L, fo_waiter *waiter, fo_task *task, const fo_wait_kind *kind) {
+static int park(lua_State *L, fo_job_waiter *waiter, fo_task *task, const fo_wait_kind *kind) {
   waiter->task = task;
   wake(&waiter->job->call);
   return fo_wait_park(L, task, kind, waiter);
@@ -288,7 +288,7 @@ static int wait_on_handle(lua_State *L, const char *name, bool observes, beginni
   fo_job *job = open_job(engine, handle);
   if (!job)
     return return_closed(L, engine);
-  fo_waiter *waiter = observes ? &job->observer : &job->driver;
+  fo_job_waiter *waiter = observes ? &job->observer : &job->driver;
   if (waiter->task)
     fo_misuse(L, "%s: another task is reading this response", name);
   const fo_wait_kind *kind = begin(job, task);
@@ -356,7 +356,8 @@ static int handle_script(lua_State *L) {
   fo_engine *engine = fo_engine_of(L);
   fo_handle *handle = check_handle(L);
   fo_time delay = fo_check_duration(L, 2, "testing.http", "delay");
-  fo_failure failure = lua_isnil(L, 3) ? FO_FAILURE_NONE : fo_failure_named(luaL_checkstring(L, 3));
+  fo_http_failure failure =
+      lua_isnil(L, 3) ? FO_HTTP_FAILURE_NONE : fo_http_failure_named(luaL_checkstring(L, 3));
   size_t head_size = 0;
   size_t body_size = 0;
   const char *head = luaL_checklstring(L, 4, &head_size);

@@ -51,7 +51,7 @@ void fo_job_close(fo_job *job) {
 }
 
 void fo_job_unwait(void *waiter) {
-  fo_waiter *released = waiter;
+  fo_job_waiter *released = waiter;
   fo_job *job = released->job;
   released->task = NULL;
   fo_ref_drop(fo_call_engine(&job->call), &released->handle);
@@ -64,7 +64,7 @@ void fo_job_unwait(void *waiter) {
 void fo_job_on_abort(fo_watch *watch) {
   fo_job *job = FO_CONTAINER(watch, fo_job, watch);
   if (!job->closed)
-    fo_call_fail(&job->call, FO_FAILURE_ABORTED, "aborted");
+    fo_call_fail(&job->call, FO_HTTP_FAILURE_ABORTED, "aborted");
 }
 
 static void close_resource(fo_resource *resource) {

@@ -16,19 +16,19 @@ typedef struct fo_handle {
   fo_job *job; /* NULL once the job has gone */
 } fo_handle;
 
-typedef struct fo_waiter {
+typedef struct fo_job_waiter {
   fo_job *job;
   fo_task *task;
   fo_ref handle; /* keeps the userdata from being collected under the wait */
-} fo_waiter;
+} fo_job_waiter;
 
 struct fo_job {
   fo_link link;
   fo_http *http;
   fo_handle *handle;
   fo_resource resource;
-  fo_waiter driver;   /* wants the next event or chunk */
-  fo_waiter observer; /* wants only to hear of a timeout or an abort */
+  fo_job_waiter driver;   /* wants the next event or chunk */
+  fo_job_waiter observer; /* wants only to hear of a timeout or an abort */
   fo_watch watch;
   fo_ref body;
   int64_t reported; /* the bytes in the last progress event, or -1 before the first */

@@ -246,7 +246,8 @@ static bool sound(fo_call *call, const char *problem, const char *what, const ch
     return true;
   char shown[160];
   fo_url_redact(text, size, shown, sizeof shown);
-  fo_call_fail(call, problem == fo_http_no_memory ? FO_FAILURE_MEMORY : FO_FAILURE_INVALID,
+  fo_call_fail(call,
+               problem == fo_http_no_memory ? FO_HTTP_FAILURE_MEMORY : FO_HTTP_FAILURE_INVALID,
                "bad %s%s%s%s: %s", what, size ? " \"" : "", shown, size ? "\"" : "", problem);
   return false;
 }

@@ -9,22 +9,23 @@
 /* Their addresses are registry keys. */
 static const char response_metatable = 'r', headers_metatable = 'h';
 
-static const char *const kinds[] = {[FO_FAILURE_DNS] = "dns",
-                                    [FO_FAILURE_CONNECT] = "connect",
-                                    [FO_FAILURE_TLS] = "tls",
-                                    [FO_FAILURE_NETWORK] = "network",
-                                    [FO_FAILURE_TIMEOUT] = "timeout",
-                                    [FO_FAILURE_REDIRECT] = "redirect",
-                                    [FO_FAILURE_TOO_LARGE] = "too_large",
-                                    [FO_FAILURE_VERIFY] = "verify",
-                                    [FO_FAILURE_INVALID] = "invalid"};
+static const char *const kinds[] = {[FO_HTTP_FAILURE_DNS] = "dns",
+                                    [FO_HTTP_FAILURE_CONNECT] = "connect",
+                                    [FO_HTTP_FAILURE_TLS] = "tls",
+                                    [FO_HTTP_FAILURE_NETWORK] = "network",
+                                    [FO_HTTP_FAILURE_TIMEOUT] = "timeout",
+                                    [FO_HTTP_FAILURE_REDIRECT] = "redirect",
+                                    [FO_HTTP_FAILURE_TOO_LARGE] = "too_large",
+                                    [FO_HTTP_FAILURE_VERIFY] = "verify",
+                                    [FO_HTTP_FAILURE_INVALID] = "invalid"};
 
-fo_failure fo_failure_named(const char *kind) {
-  for (fo_failure failure = FO_FAILURE_DNS; failure <= FO_FAILURE_VERIFY; failure++) {
+fo_http_failure fo_http_failure_named(const char *kind) {
+  for (fo_http_failure failure = FO_HTTP_FAILURE_DNS; failure <= FO_HTTP_FAILURE_VERIFY;
+       failure++) {
     if (strcmp(kind, kinds[failure]) == 0)
       return failure;
   }
-  return FO_FAILURE_NONE;
+  return FO_HTTP_FAILURE_NONE;
 }
 
 static void remember(lua_State *L, const char *key, int index) {
@@ -164,31 +165,31 @@ static void push_transfer_error(lua_State *L, const fo_call *call) {
   fo_engine *engine = fo_call_engine(call);
   const char *method = call->request.method;
   const char *url = fo_url_text(&call->request.url);
-  if (call->failure == FO_FAILURE_IO && call->reason[0]) {
+  if (call->failure == FO_HTTP_FAILURE_IO && call->reason[0]) {
     fo_error_push_io(L, engine, call->code, "%s %s: %s %s", method, url, call->reason,
                      fo_bytes_first(&call->path));
-  } else if (call->failure == FO_FAILURE_IO) {
+  } else if (call->failure == FO_HTTP_FAILURE_IO) {
     fo_error_push_io(L, engine, call->code, "%s %s", method, url);
-  } else if (call->failure == FO_FAILURE_TIMEOUT && call->expired) {
+  } else if (call->failure == FO_HTTP_FAILURE_TIMEOUT && call->expired) {
     fo_error_push_timeout(L, engine, call->overrun,
                           lua_pushfstring(L, "%s%s %s", call->reason, method, url));
     lua_remove(L, -2);
   } else {
     fo_error_push(L, engine, kinds[call->failure], "%s %s: %s", method, url, call->reason);
   }
-  bool transient = call->failure <= FO_FAILURE_TIMEOUT && call->failure != FO_FAILURE_TLS;
+  bool transient = call->failure <= FO_HTTP_FAILURE_TIMEOUT && call->failure != FO_HTTP_FAILURE_TLS;
   set_retryable(L, call, transient && fo_call_repeatable(call));
 }
 
 void fo_push_call_error(lua_State *L, const fo_job *job) {
   const fo_call *call = &job->call;
-  if (call->failure == FO_FAILURE_MEMORY) {
+  if (call->failure == FO_HTTP_FAILURE_MEMORY) {
     fo_raise_no_memory(L);
-  } else if (call->failure == FO_FAILURE_ABORTED) {
+  } else if (call->failure == FO_HTTP_FAILURE_ABORTED) {
     fo_ref_push(L, job->watch.ref);
     fo_signal_push_error(L, lua_gettop(L));
     lua_remove(L, -2);
-  } else if (call->failure == FO_FAILURE_INVALID && !call->transfer.request) {
+  } else if (call->failure == FO_HTTP_FAILURE_INVALID && !call->transfer.request) {
     fo_error_push(L, fo_call_engine(call), "invalid", "%s", call->reason);
   } else {
     push_transfer_error(L, call);

@@ -19,7 +19,7 @@ void fo_push_call_error(lua_State *L, const fo_job *job);
 /* What a scripted route is shown: `{ method, url, headers, body }`. */
 void fo_push_request(lua_State *L, const fo_request *request);
 
-/* The failure that a scripted reply may name, or FO_FAILURE_NONE. */
-fo_failure fo_failure_named(const char *kind);
+/* The failure that a scripted reply may name, or FO_HTTP_FAILURE_NONE. */
+fo_http_failure fo_http_failure_named(const char *kind);
 
 #endif

@@ -4,7 +4,7 @@
 
 #include "http/text.h"
 
-static fo_verdict feed(fo_call *call) {
+static fo_intake feed(fo_call *call) {
   const fo_script *script = &call->script;
   call->expected = (int64_t)fo_bytes_size(&script->body);
   const char *line = fo_bytes_first(&script->head);
@@ -22,28 +22,29 @@ static fo_verdict feed(fo_call *call) {
 static void play(fo_engine *engine, fo_timer *timer) {
   (void)engine;
   fo_call *call = FO_CONTAINER(timer, fo_call, script.timer);
-  fo_outcome outcome = {call->script.failure, "a scripted failure", 0};
+  fo_transfer_end outcome = {call->script.failure, "a scripted failure", 0};
   call->script.played = true;
   if (!outcome.failure && feed(call) == FO_STOP)
-    outcome.failure = FO_FAILURE_NETWORK;
+    outcome.failure = FO_HTTP_FAILURE_NETWORK;
   fo_call_receiver.ended(&call->transfer, &outcome);
   call->changed(call);
 }
 
-void fo_call_script(fo_call *call, fo_time delay, fo_failure failure, const char *head,
+void fo_call_script(fo_call *call, fo_time delay, fo_http_failure failure, const char *head,
                     size_t head_size, const char *body, size_t body_size) {
   fo_script *script = &call->script;
   fo_bytes_clear(&script->head);
   fo_bytes_clear(&script->body);
   if (!fo_bytes_append(&script->head, head, head_size) ||
       !fo_bytes_append(&script->body, body, body_size)) {
-    fo_call_fail(call, FO_FAILURE_MEMORY, "%s", fo_http_no_memory);
+    fo_call_fail(call, FO_HTTP_FAILURE_MEMORY, "%s", fo_http_no_memory);
     return;
   }
   script->failure = failure;
   fo_engine *engine = fo_call_engine(call);
   fo_call_connect(call, fo_now(engine));
-  if (failure != FO_FAILURE_DNS && failure != FO_FAILURE_CONNECT && failure != FO_FAILURE_TLS) {
+  if (failure != FO_HTTP_FAILURE_DNS && failure != FO_HTTP_FAILURE_CONNECT &&
+      failure != FO_HTTP_FAILURE_TLS) {
     call->transfer.sent = true;
     fo_call_receiver.connected(&call->transfer);
   }

@@ -112,8 +112,8 @@ static void prepare_abort(fo_transfer *transfer) {
   }
 }
 
-static size_t obey(fo_transfer *transfer, fo_verdict verdict, size_t size) {
-  if (verdict == FO_TAKEN)
+static size_t obey(fo_transfer *transfer, fo_intake intake, size_t size) {
+  if (intake == FO_TAKEN)
     return size;
   transfer->flow = FO_FLOW_REFUSED;
   prepare_abort(transfer);
@@ -275,7 +275,7 @@ static int descriptor_shortage(void) {
   return code;
 }
 
-static void end(fo_transfer *transfer, const fo_outcome *outcome) {
+static void end(fo_transfer *transfer, const fo_transfer_end *outcome) {
   detach(transfer);
   transfer->receiver->ended(transfer, outcome);
 }
@@ -283,18 +283,18 @@ static void end(fo_transfer *transfer, const fo_outcome *outcome) {
 static void fail(fo_transfer *transfer, CURLcode result) {
   char reason[CURL_ERROR_SIZE];
   snprintf(reason, sizeof reason, "%s", fo_easy_reason(transfer->easy, result));
-  fo_outcome outcome = {fo_easy_failure(result, transfer->attempts > 0), reason, 0};
+  fo_transfer_end outcome = {fo_easy_failure(result, transfer->attempts > 0), reason, 0};
   if (transfer->repeat_refused)
     outcome.reason = "the connection closed without an answer";
   else if (transfer->socket_error)
     outcome.code = transfer->socket_error;
-  else if (!transfer->attempts && outcome.failure != FO_FAILURE_INVALID)
+  else if (!transfer->attempts && outcome.failure != FO_HTTP_FAILURE_INVALID)
     outcome.code = descriptor_shortage();
   if (outcome.code)
-    outcome.failure = FO_FAILURE_IO;
+    outcome.failure = FO_HTTP_FAILURE_IO;
 
   fo_lane *lane = transfer->lane;
-  bool unreachable = outcome.failure <= FO_FAILURE_TLS && !lane->connected;
+  bool unreachable = outcome.failure <= FO_HTTP_FAILURE_TLS && !lane->connected;
   if (lane->scout == transfer && unreachable) {
     while (!fo_list_empty(&lane->held))
       end(FO_CONTAINER(lane->held.next, fo_transfer, link), &outcome);
@@ -309,7 +309,7 @@ static void on_done(CURL *handle, CURLcode result) {
   if (!transfer)
     return;
   if (result == CURLE_OK)
-    end(transfer, &(fo_outcome){FO_FAILURE_NONE, NULL, 0});
+    end(transfer, &(fo_transfer_end){FO_HTTP_FAILURE_NONE, NULL, 0});
   else
     fail(transfer, result);
 }

@@ -21,22 +21,22 @@ typedef struct fo_transport {
 
 typedef struct fo_transfer fo_transfer;
 
-typedef enum fo_verdict { FO_TAKEN, FO_STOP } fo_verdict;
+typedef enum fo_intake { FO_TAKEN, FO_STOP } fo_intake;
 
-typedef struct fo_outcome {
-  fo_failure failure;
+typedef struct fo_transfer_end {
+  fo_http_failure failure;
   const char *reason; /* valid during the callback */
-  int code;           /* a libuv error, for FO_FAILURE_IO */
-} fo_outcome;
+  int code;           /* a libuv error, for FO_HTTP_FAILURE_IO */
+} fo_transfer_end;
 
 /* All but `ended` are called from inside libcurl, where no fo_transfer function may be called
  * unless it says so. After FO_STOP, `ended` follows with some failure. */
 typedef struct fo_receiver {
   void (*connected)(fo_transfer *transfer);
-  fo_verdict (*line)(fo_transfer *transfer, const char *line, size_t size);
-  fo_verdict (*data)(fo_transfer *transfer, const char *bytes, size_t size);
+  fo_intake (*line)(fo_transfer *transfer, const char *line, size_t size);
+  fo_intake (*data)(fo_transfer *transfer, const char *bytes, size_t size);
   bool (*full)(fo_transfer *transfer); /* whether a paced transfer should pause */
-  void (*ended)(fo_transfer *transfer, const fo_outcome *outcome);
+  void (*ended)(fo_transfer *transfer, const fo_transfer_end *outcome);
 } fo_receiver;
 
 typedef enum fo_flow {

@@ -24,6 +24,7 @@ end
 
 check.boolean = of_type("boolean")
 check.callback = of_type("function")
+check.number = of_type("number")
 check.string = of_type("string")
 check.table = of_type("table")
 

@@ -1,6 +1,6 @@
 --- Runs one call. C does the work; this file encodes the options that are easier in Lua, and calls
 --- the caller's functions, which C cannot do because they may wait.
-local check = require("fanout.http.check")
+local check = require("fanout.check")
 local encode = require("fanout.http.encode")
 local engine = require("fanout.engine")
 local fanout = require("fanout")
@@ -141,7 +141,7 @@ function call.send(name, method, url, opts, path)
   if opts == nil then
     opts = NO_OPTIONS
   end
-  check(name, "options", opts, "table")
+  check.argument(name, "options", opts, check.table)
   if opts.query ~= nil then
     url = encode.query(name, url, opts.query)
   end
@@ -159,7 +159,7 @@ end
 ---@param path string
 ---@param opts? fanout.http.Options
 function call.download(name, url, path, opts)
-  check(name, "path", path, "string")
+  check.argument(name, "path", path, check.string)
   return call.send(name, "GET", url, opts, path)
 end
 
@@ -170,7 +170,7 @@ function call.check(name, opts)
   if opts == nil then
     return
   end
-  check(name, "options", opts, "table")
+  check.argument(name, "options", opts, check.table)
   if opts.query ~= nil then
     encode.query(name, "", opts.query)
   end
@@ -184,7 +184,7 @@ end
 ---@return string url
 ---@return fanout.http.Options opts
 function call.split(name, request)
-  check(name, "options", request, "table")
+  check.argument(name, "options", request, check.table)
   local opts = {}
   for key, value in pairs(request) do
     opts[key] = value

@@ -1,6 +1,6 @@
 --- Clients: the calls of fanout.http with defaults. A client holds no connection of its own.
 local call = require("fanout.http.call")
-local check = require("fanout.http.check")
+local check = require("fanout.check")
 local encode = require("fanout.http.encode")
 local engine = require("fanout.engine")
 
@@ -49,7 +49,7 @@ local function options_for(self, name, opts)
   if opts == nil then
     return defaults
   end
-  check(name, "options", opts, "table")
+  check.argument(name, "options", opts, check.table)
   local result = merge(defaults, opts)
   if opts.body ~= nil or opts.json ~= nil or opts.form ~= nil then
     result.body, result.json, result.form = opts.body, opts.json, opts.form
@@ -66,7 +66,7 @@ local function url_for(self, name, url)
   if getmetatable(self) ~= metatable then
     engine.misuse(("%s: self must be a client, got %s"):format(name, type(self)))
   end
-  check(name, "url", url, "string")
+  check.argument(name, "url", url, check.string)
   local base = self.base_url
   if not base or url:find("^%a[%w+.-]*://") then
     return url
@@ -119,13 +119,13 @@ local client = {}
 ---@return fanout.http.Client
 function client.new(defaults)
   if defaults ~= nil then
-    check("http.client", "defaults", defaults, "table")
+    check.argument("http.client", "defaults", defaults, check.table)
   end
   local own = copy(defaults or {})
   local base_url = own.base_url
   own.base_url = nil
   if base_url ~= nil then
-    check("http.client", "base_url", base_url, "string")
+    check.argument("http.client", "base_url", base_url, check.string)
   end
   call.check("http.client", own)
   for key in pairs(MERGED) do

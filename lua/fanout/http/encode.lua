@@ -1,5 +1,5 @@
 --- Query strings, forms and JSON.
-local check = require("fanout.http.check")
+local check = require("fanout.check")
 local engine = require("fanout.engine")
 local fanout = require("fanout")
 
@@ -28,10 +28,10 @@ end
 ---@param fields any
 ---@return string
 local function encode_fields(name, what, fields)
-  check(name, what, fields, "table")
+  check.argument(name, what, fields, check.table)
   local keys, parts = {}, {}
   for key in pairs(fields) do
-    check(name, "a name in " .. what, key, "string")
+    check.argument(name, "a name in " .. what, key, check.string)
     keys[#keys + 1] = key
   end
   table.sort(keys)
@@ -53,7 +53,7 @@ end
 ---@param query table<string, any>|string
 ---@return string
 function encode.query(name, url, query)
-  check(name, "url", url, "string")
+  check.argument(name, "url", url, check.string)
   local text = type(query) == "string" and query:gsub("#", "%%23")
     or encode_fields(name, "query", query)
   if text == "" then

@@ -1,5 +1,5 @@
 --- The routes of fanout.testing: which scripted reply a request gets, in the form that C plays.
-local check = require("fanout.http.check")
+local check = require("fanout.check")
 local engine = require("fanout.engine")
 
 ---@class fanout.testing.Reply
@@ -32,9 +32,9 @@ local function head_of(reply)
     engine.misuse(("%s: status must be from 200 to 999, got %s"):format(NAME, tostring(status)))
   end
   local lines = { ("HTTP/1.1 %d"):format(status) }
-  check(NAME, "headers", reply.headers or {}, "table")
+  check.argument(NAME, "headers", reply.headers or {}, check.table)
   for name, values in pairs(reply.headers or {}) do
-    check(NAME, "a header's name", name, "string")
+    check.argument(NAME, "a header's name", name, check.string)
     for _, value in ipairs(type(values) == "table" and values or { values }) do
       lines[#lines + 1] = (name .. ": " .. tostring(value)):gsub("\n", " ")
     end
@@ -49,11 +49,11 @@ end
 ---@return string head
 ---@return string body
 function routes.compile(reply)
-  check(NAME, "a reply", reply, "table")
+  check.argument(NAME, "a reply", reply, check.table)
   engine.check_options(NAME, reply, FIELDS)
   local delay, failure, body = reply.delay or 0, reply.error, reply.body or ""
-  check(NAME, "delay", delay, "number")
-  check(NAME, "body", body, "string")
+  check.argument(NAME, "delay", delay, check.number)
+  check.argument(NAME, "body", body, check.string)
   if failure ~= nil and not ERRORS[failure] then
     engine.misuse(
       ('%s: error must be a kind such as "connect", got %s'):format(NAME, tostring(failure))
@@ -86,10 +86,10 @@ end
 ---@param given table<string, fanout.testing.Route|fanout.testing.Route[]>
 ---@return fun(url: string): fanout.testing.Route?
 function routes.matcher(given)
-  check(NAME, "routes", given, "table")
+  check.argument(NAME, "routes", given, check.table)
   local exact, prefixes, lengths, seen = {}, {}, {}, {}
   for key, route in pairs(given) do
-    check(NAME, "a route's URL", key, "string")
+    check.argument(NAME, "a route's URL", key, check.string)
     if key:sub(-1) == "*" then
       local prefix = engine.http.normalize(key:sub(1, -2)) or key:sub(1, -2)
       prefixes[prefix] = turns(route)
