@@ -16,6 +16,10 @@ local function directly(act)
   return act()
 end
 
+-- Inside a finalizer, a LuaJIT from before September 2023 can spin at the start of a compiled
+-- `pairs` loop, whoever wrote it.
+local drop_traces = jit and jit.flush or ignore
+
 local PLACES = {
   function(act)
     coroutine.wrap(act)()
@@ -24,6 +28,7 @@ local PLACES = {
     fanout.signal.aborted():on_abort(act)
   end,
   function(act)
+    drop_traces()
     surface.on_collect(act)
     collectgarbage()
   end,
@@ -127,6 +132,7 @@ function caller.prepare_last_calls()
   -- Lua does not finalize what is made while it closes, so lua-cjson has to be at work already.
   fanout.trace("file", values.objects.response)
   values.objects.response():json()
+  drop_traces()
   return make_calls
 end
 
