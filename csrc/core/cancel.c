@@ -13,8 +13,7 @@ static void take_effect(fo_task *task) {
     fo_wait_interrupt(task);
   else if (task->state == FO_TASK_RUNNING && task->root->host_state)
     fo_task_engine(task)->host->pursue(task);
-  bool failed_itself = task->state == FO_TASK_JOINING && fo_result_failed(&task->result);
-  if (task->extras && task->extras->signal && !failed_itself)
+  if (task->extras && task->extras->signal && !task->failed_itself)
     fo_signal_cancel_task(task);
 }
 
@@ -94,13 +93,15 @@ fo_task *fo_task_deserter(lua_State *L, fo_engine *engine) {
   return deserts ? task : NULL;
 }
 
-/* Returns whether a shield went up: outside a task there is nothing to hold back. */
+/* Returns whether a shield went up: outside a task, or in a coroutine of the user's that may never
+ * be resumed, there is nothing to hold back. */
 static int raise_shield(lua_State *L) {
   fo_check_callable(L, 1, "fanout.shield", "fn");
   fo_task *task = fo_task_current(L, fo_engine_of(L));
-  if (task)
+  bool raised = task && task->thread == L;
+  if (raised)
     task->shields++;
-  lua_pushboolean(L, task != NULL);
+  lua_pushboolean(L, raised);
   return 1;
 }
 

@@ -61,6 +61,9 @@ struct fo_host {
   /* The resources that end with the request that `L` serves, or NULL if they never do. */
   fo_link *(*request_resources)(lua_State *L, fo_engine *engine);
 
+  /* Calls a listener or a handler, in place of lua_pcall. */
+  int (*call_back)(lua_State *L, fo_engine *engine, int arguments, int handler);
+
   /* An engine error was made, which `L` may come to raise. */
   void (*error_made)(lua_State *L, fo_engine *engine);
 };

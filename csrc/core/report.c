@@ -6,6 +6,7 @@
 
 #include "core/bind.h"
 #include "core/error.h"
+#include "core/host.h"
 #include "core/listener.h"
 #include "core/ref.h"
 #include "core/root.h"
@@ -108,7 +109,8 @@ fo_failure *fo_call_back(lua_State *L, fo_engine *engine, int arguments) {
   lua_pushcfunction(L, note_callback_error);
   lua_insert(L, handler);
   engine->callback_depth++;
-  int status = lua_pcall(L, arguments, 0, handler);
+  int status = engine->host->call_back ? engine->host->call_back(L, engine, arguments, handler)
+                                       : lua_pcall(L, arguments, 0, handler);
   engine->callback_depth--;
   lua_remove(L, handler);
   if (status == LUA_OK)
@@ -120,11 +122,15 @@ fo_failure *fo_call_back(lua_State *L, fo_engine *engine, int arguments) {
   return take_failure(L, engine);
 }
 
-void fo_report(lua_State *L, fo_task *task) {
+fo_failure *fo_failure_of_task(lua_State *L, fo_task *task) {
   fo_site site;
   const char *call = task->role->origin(L, task, &site);
   lua_pushfstring(L, "in a task started by %s at %s", call, site.text);
-  fo_failure_lose(task->root, take_failure(L, fo_task_engine(task)));
+  return take_failure(L, fo_task_engine(task));
+}
+
+void fo_report(lua_State *L, fo_task *task) {
+  fo_failure_lose(task->root, fo_failure_of_task(L, task));
 }
 
 /* Replaces a failure with its error and its traceback, which is always a string. */

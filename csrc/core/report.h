@@ -29,7 +29,10 @@ void fo_traceback_pass(lua_State *L, fo_task *task);
  */
 fo_failure *fo_call_back(lua_State *L, fo_engine *engine, int arguments);
 
-/* Pops an error and queues it for the handler, with the site of `task` for a traceback. */
+/* From the error that it pops, with where `task` was started for a traceback. */
+fo_failure *fo_failure_of_task(lua_State *L, fo_task *task);
+
+/* The same, queued for the handler. */
 void fo_report(lua_State *L, fo_task *task);
 
 void fo_flush_now(lua_State *L, fo_engine *engine);

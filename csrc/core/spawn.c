@@ -6,6 +6,9 @@
 #include "core/error.h"
 #include "core/root.h"
 
+/* How long a detached task's failure waits to be collected, since a root may never end. */
+#define GRACE (5 * FO_SECOND)
+
 static const fo_role spawned_role, detached_role;
 
 static void let_go(fo_task *task) {
@@ -16,6 +19,7 @@ static void let_go(fo_task *task) {
 
 static void discard(fo_task *task) {
   fo_list_remove(&task->sibling);
+  fo_timer_stop(fo_task_engine(task), &task->timer);
   let_go(task);
   fo_task_free(task);
 }
@@ -40,8 +44,9 @@ static void store_result(lua_State *L, fo_task *task) {
   lua_pop(L, 1);
 }
 
-/* Who keeps a failed task until its failure is collected. A detached task's own root may be about
- * to close, so it goes to the root of a waiter, or else to the one that started it. */
+/* Who gets an ended task's streams, or keeps its failure until that is collected. A detached task's
+ * own root may be about to close, so they go to the root of a waiter, or else to the one that
+ * started it. */
 static fo_task *keeper_of(fo_task *task) {
   fo_future *handle = task->starter;
   fo_root *root = task->root;
@@ -54,50 +59,64 @@ static fo_task *keeper_of(fo_task *task) {
   return &(root->task.state < FO_TASK_DEFERRING ? root : task->root)->task;
 }
 
-static void ended(lua_State *L, fo_task *task) {
-  fo_future *handle = task->starter;
-  fo_task *parent = task->parent;
-  store_result(L, task);
-  bool failed = fo_result_failed(&task->result);
-  bool unheard = task->result.outcome == FO_RAISED && fo_list_empty(&handle->waiters);
-  bool kept = failed && !unheard;
-  fo_task *keeper = kept ? keeper_of(task) : parent;
-  if (kept)
-    fo_task_extras(L, keeper);
-  fo_outcome outcome = task->result.outcome;
-  if (unheard && task->role == &spawned_role && !parent->cause)
-    fo_task_fail(L, parent, &task->result);
-
-  fo_future_settle(handle, outcome);
-  if (task->role == &spawned_role)
-    fo_list_splice(&parent->resources, &task->resources);
-  /* A detached task's streams go to whoever waits for it, so they stay until the root closes. */
-  fo_list_splice(&task->root->task.resources, &task->resources);
-  fo_task_retire(task);
-  if (!kept) {
-    discard(task);
-    return;
-  }
+static void keep(fo_task *task, fo_task *keeper) {
   task->parent = keeper;
   task->root = keeper->root;
   fo_list_append(&keeper->extras->uncollected, &task->sibling);
 }
 
-void fo_spawn_drop_failures(fo_task *parent) {
-  for (fo_link *link; (link = fo_list_shift(&parent->extras->uncollected));)
-    discard(FO_CONTAINER(link, fo_task, sibling));
+static void unclaimed(fo_engine *engine, fo_timer *timer) {
+  (void)engine;
+  discard(FO_CONTAINER(timer, fo_task, timer));
 }
 
-void fo_spawn_claim_failures(lua_State *L, fo_task *parent) {
-  fo_link *uncollected = &parent->extras->uncollected;
-  while (!fo_list_empty(uncollected)) {
-    fo_task *child = FO_CONTAINER(uncollected->next, fo_task, sibling);
-    if (child->role == &spawned_role && parent->result.outcome == FO_SUCCEEDED) {
-      fo_result_move(parent->root, &parent->result, &child->result);
-    } else if (child->role == &detached_role && !child->result.failure) {
-      fo_result_push_error(L, &child->result);
-      fo_report(L, child);
+static void ended(lua_State *L, fo_task *task) {
+  fo_engine *engine = fo_task_engine(task);
+  fo_future *handle = task->starter;
+  fo_outcome outcome = task->result.outcome;
+  bool detached = task->role == &detached_role;
+  store_result(L, task);
+  if (detached && outcome == FO_RETURNED_FAILURE) {
+    fo_result_push_error(L, &task->result);
+    task->result.failure = fo_failure_of_task(L, task);
+  }
+  bool unheard = outcome == FO_RAISED && fo_list_empty(&handle->waiters);
+  bool kept = fo_result_failed(&task->result) && !unheard;
+  fo_task *keeper = keeper_of(task);
+  if (kept)
+    fo_task_extras(L, keeper);
+  if (unheard && !detached && !keeper->cause)
+    fo_task_fail(L, keeper, &task->result);
+
+  fo_future_settle(handle, outcome);
+  fo_list_splice(&keeper->resources, &task->resources);
+  fo_task_retire(task);
+  if (!kept) {
+    discard(task);
+    return;
+  }
+  keep(task, keeper);
+  if (detached)
+    fo_timer_start_background(engine, &task->timer, fo_after(fo_now(engine), GRACE), unclaimed);
+}
+
+void fo_spawn_drop_failures(fo_task *parent) {
+  for (fo_link *link; (link = fo_list_shift(&parent->extras->uncollected));) {
+    fo_task *child = FO_CONTAINER(link, fo_task, sibling);
+    /* A detached task's failure was never the dead request's. */
+    if (child->role == &detached_role) {
+      fo_list_append(&fo_task_engine(child)->reports, &child->result.failure->link);
+      child->result.failure = NULL;
     }
+    discard(child);
+  }
+}
+
+void fo_spawn_claim_failures(fo_task *parent) {
+  for (fo_link *link; (link = fo_list_shift(&parent->extras->uncollected));) {
+    fo_task *child = FO_CONTAINER(link, fo_task, sibling);
+    if (child->role == &spawned_role && parent->result.outcome == FO_SUCCEEDED)
+      fo_result_move(parent->root, &parent->result, &child->result);
     discard(child);
   }
 }

@@ -15,7 +15,7 @@ fo_task *fo_spawn_child(const fo_future *handle, const fo_task *parent);
 void fo_spawn_collected(fo_task *task);
 
 /* For a task whose outcome is being fixed: takes on the first failure that nobody collected. */
-void fo_spawn_claim_failures(lua_State *L, fo_task *parent);
+void fo_spawn_claim_failures(fo_task *parent);
 
 /* For a task of a dead root. */
 void fo_spawn_drop_failures(fo_task *parent);

@@ -19,7 +19,7 @@ static void fix_outcome(lua_State *L, fo_task *task) {
   task->state = FO_TASK_DEFERRING;
   if (!task->extras)
     return;
-  fo_spawn_claim_failures(L, task);
+  fo_spawn_claim_failures(task);
   if (task->extras->signal)
     fo_signal_close_task(L, task);
 }
@@ -97,6 +97,7 @@ static void take_values(lua_State *L, fo_task *task, int index) {
   fo_values_take(L, fo_task_engine(task), &task->result.values, index, count);
   task->result.outcome = failed ? FO_RETURNED_FAILURE : FO_SUCCEEDED;
   if (failed && !fo_list_empty(&task->children)) {
+    task->failed_itself = true;
     lua_pushvalue(L, index + 1);
     fo_task_abort(L, task);
   }
@@ -109,10 +110,12 @@ static void take_error(lua_State *L, fo_task *task) {
     return;
   fo_ref *traceback = &fo_task_extras(L, task)->traceback;
   fo_result result = {.outcome = FO_RAISED, .failure = fo_failure_new(L, engine, -1, traceback)};
-  if (task->cause)
+  if (task->cause) {
     fo_failure_lose(task->root, result.failure);
-  else
-    fo_task_fail(L, task, &result);
+    return;
+  }
+  task->failed_itself = true;
+  fo_task_fail(L, task, &result);
 }
 
 void fo_task_returned(lua_State *L, fo_task *task, int count) {

@@ -105,8 +105,9 @@ struct fo_task {
   uint16_t swallowed;
   uint8_t state; /* an fo_task_state */
   bool started : 1;
-  bool passing : 1; /* see fo_traceback_pass */
-  bool forked : 1;  /* its wait was the parent process's */
+  bool failed_itself : 1; /* its cause is its own failure, which cancels only its children */
+  bool passing : 1;       /* see fo_traceback_pass */
+  bool forked : 1;        /* its wait was the parent process's */
 };
 
 /* Adds a queued child, or returns NULL when out of memory. */

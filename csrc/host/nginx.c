@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "core/bind.h"
+#include "core/deadlock.h"
 #include "core/error.h"
 #include "core/spawn.h"
 #include "host/nginx_state.h"
@@ -11,7 +12,7 @@
 
 /* Whether `L` runs before the worker's loop exists: in init_by_lua, or on a worker thread. */
 static bool is_standalone(lua_State *L, fo_nginx *nginx) {
-  return !fo_nginx_attached(nginx) && !nginx->ngx.request_of(L);
+  return !fo_nginx_attached(nginx) && !fo_nginx_request(L, nginx);
 }
 
 static fo_task *current(lua_State *L, fo_engine *engine) {
@@ -24,13 +25,23 @@ static fo_task *current(lua_State *L, fo_engine *engine) {
 }
 
 /* The first call in a request moves the engine to the worker's loop. */
-static void enter(lua_State *L, fo_engine *engine) {
+static void attach(lua_State *L, fo_engine *engine) {
   fo_nginx *nginx = fo_nginx_of(engine);
   int status = fo_nginx_attached(nginx) || is_standalone(L, nginx) ? 0 : fo_nginx_attach(nginx);
   if (status) {
     fo_error_push_io(L, engine, status, "fanout cannot join nginx's event loop");
     lua_error(L);
   }
+}
+
+static void enter(lua_State *L, fo_engine *engine) {
+  if (engine->current && engine->current->thread == L)
+    return;
+  attach(L, engine);
+  /* After ngx.exec, the request's next handler may need what its last one held. */
+  fo_link *resources = lua_isyieldable(L) ? fo_request_find(L, fo_nginx_of(engine)) : NULL;
+  if (resources)
+    fo_crews_bury(resources);
 }
 
 /* A wait of no length asks nginx whether the phase may yield. */
@@ -121,7 +132,7 @@ static void nudge(fo_engine *engine) {
 
 /* nginx has cleaned a request up before its log phase, and init_worker has only a stand-in. */
 static bool in_live_request(lua_State *L, fo_nginx *nginx) {
-  if (!nginx->ngx.request_of(L))
+  if (!fo_nginx_request(L, nginx))
     return false;
   fo_ref_push(L, nginx->in_live_request);
   lua_call(L, 0, 1);
@@ -132,12 +143,10 @@ static bool in_live_request(lua_State *L, fo_nginx *nginx) {
 
 static fo_link *request_resources(lua_State *L, fo_engine *engine) {
   fo_nginx *nginx = fo_nginx_of(engine);
-  if (!in_live_request(L, nginx))
-    return NULL;
   /* A timeout signal may be all that there is to wake for. */
-  enter(L, engine);
-  fo_nginx_schedule(nginx);
-  return fo_request_resources(L, nginx);
+  attach(L, engine);
+  nudge(engine);
+  return in_live_request(L, nginx) ? fo_request_resources(L, nginx) : NULL;
 }
 
 static void error_made(lua_State *L, fo_engine *engine) {
@@ -147,6 +156,30 @@ static void error_made(lua_State *L, fo_engine *engine) {
   fo_worker *worker = fo_nginx_find(nginx, L);
   bool in_task = worker && worker != worker->crew->driver;
   fo_request_explain(L, nginx, in_task ? worker->crew->driver->thread : L);
+}
+
+/* A callback runs in no request. It may be another request's, and a cosocket or a coroutine that it
+ * used would set nginx up for a yield that cannot happen, which crashes the worker later. */
+static int call_back(lua_State *L, fo_engine *engine, int arguments, int handler) {
+  fo_nginx *nginx = fo_nginx_of(engine);
+  fo_ngx_request *own = nginx->ngx.request_of(L);
+  fo_ngx_request *outer = nginx->hidden;
+  nginx->hidden = own ? own : outer;
+  nginx->ngx.set_request(L, NULL);
+  int status = lua_pcall(L, arguments, 0, handler);
+  nginx->ngx.set_request(L, own);
+  nginx->hidden = outer;
+  return status;
+}
+
+/* in_request(fn, ...) calls a function of fanout's own in the request, even from a callback. */
+static int in_request(lua_State *L) {
+  fo_nginx *nginx = fo_nginx_of(fo_engine_of(L));
+  fo_ngx_request *own = nginx->ngx.request_of(L);
+  nginx->ngx.set_request(L, fo_nginx_request(L, nginx));
+  int status = lua_pcall(L, lua_gettop(L) - 1, LUA_MULTRET, 0);
+  nginx->ngx.set_request(L, own);
+  return status == LUA_OK ? lua_gettop(L) : lua_error(L);
 }
 
 const fo_host fo_nginx_host = {.current = current,
@@ -161,6 +194,7 @@ const fo_host fo_nginx_host = {.current = current,
                                .close_root = close_root,
                                .nudge = nudge,
                                .request_resources = request_resources,
+                               .call_back = call_back,
                                .error_made = error_made};
 
 /* nginx drops timers past lua_max_running_timers, 256 by default, so beyond a share of those
@@ -182,10 +216,10 @@ static int detach(lua_State *L) {
   fo_nginx *nginx = fo_nginx_of(engine);
   if (is_standalone(L, nginx))
     return 0;
-  if (!nginx->ngx.request_of(L))
+  if (!fo_nginx_request(L, nginx))
     fo_misuse(L, "fanout.detach: nginx cannot start a timer outside a request, as in a listener "
                  "that a timeout called");
-  enter(L, engine);
+  attach(L, engine);
   fo_root *root = fo_detach(L, engine, root_to_share(nginx));
   lua_pushboolean(L, !root->host_state);
   if (!root->host_state) {
@@ -220,6 +254,7 @@ static int give_up(lua_State *L) {
 }
 
 static int flush(lua_State *L) {
+  fo_deadlock_check_pools(L, fo_engine_of(L));
   fo_flush(L, fo_engine_of(L));
   return 0;
 }
@@ -256,11 +291,9 @@ static void create(lua_State *L, fo_engine *engine) {
 }
 
 void fo_nginx_open(lua_State *L, fo_engine *engine) {
-  static const fo_function functions[] = {{"set_up", set_up, false},
-                                          {"detach", detach, false},
-                                          {"lead", lead, false},
-                                          {"give_up", give_up, false},
-                                          {0}};
+  static const fo_function functions[] = {
+      {"set_up", set_up, false}, {"in_request", in_request, false}, {"detach", detach, false},
+      {"lead", lead, false},     {"give_up", give_up, false},       {0}};
   if (!engine->host_state)
     create(L, engine);
   lua_newtable(L);

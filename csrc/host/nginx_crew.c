@@ -107,8 +107,8 @@ fo_crew *fo_crew_open(lua_State *L, fo_nginx *nginx, fo_root *root) {
 
 void fo_crew_lead(lua_State *L, fo_crew *crew) {
   crew->heir = fo_request_resources(L, crew->nginx);
-  fo_list_prepend(crew->heir, &crew->request.link);
   crew->driver = fo_crew_join(L, crew);
+  fo_list_prepend(crew->heir, &crew->request.link);
   crew->root->task.thread = L;
 }
 
@@ -169,15 +169,30 @@ fo_task *fo_crew_serve(lua_State *L, fo_crew *crew) {
   return fo_root_front(crew->root);
 }
 
+/* A driver is gone after ngx.exit, ngx.exec or ngx.thread.kill, all of which the request can
+ * outlive. If it was asleep, its semaphore has lost its waiter. */
+static bool lost_its_sleeper(const fo_worker *driver) {
+  int expected = driver->state == FO_POSTED ? 0 : -1;
+  return driver->state != FO_AWAKE &&
+         driver->crew->nginx->ngx.semaphore_count(driver->semaphore) != expected;
+}
+
+void fo_crews_bury(fo_link *resources) {
+  while (!fo_list_empty(resources)) {
+    fo_resource *newest = FO_CONTAINER(resources->next, fo_resource, link);
+    if (newest->close != request_ended ||
+        !lost_its_sleeper(FO_CONTAINER(newest, fo_crew, request)->driver))
+      return;
+    newest->close(FO_CONTAINER(fo_list_shift(resources), fo_resource, link));
+  }
+}
+
 void fo_crew_check(fo_crew *crew) {
   fo_worker *driver = crew->driver;
   if (!driver || crew->leaving)
     return;
-  /* No Lua is running now, so a driver that lives is waiting on its semaphore. It is gone after
-   * ngx.exit, ngx.exec or ngx.thread.kill, all of which the request can outlive. */
-  int expected = driver->state == FO_POSTED ? 0 : -1;
-  if (driver->state == FO_AWAKE ||
-      crew->nginx->ngx.semaphore_count(driver->semaphore) != expected) {
+  /* No Lua is running now, so a driver that lives is asleep. */
+  if (driver->state == FO_AWAKE || lost_its_sleeper(driver)) {
     fo_root_abandon(crew->root);
     return;
   }

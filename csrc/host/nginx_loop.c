@@ -123,7 +123,8 @@ static void check_crews(fo_nginx *nginx) {
 
 static void flush(fo_nginx *nginx) {
   fo_engine *engine = nginx->engine;
-  if (fo_list_empty(&engine->notices) && fo_list_empty(&engine->reports))
+  if (fo_list_empty(&engine->notices) && fo_list_empty(&engine->reports) &&
+      fo_list_empty(&engine->suspect_pools))
     return;
   lua_pushvalue(nginx->caller, 1);
   (void)lua_pcall(nginx->caller, 0, 0, 0);

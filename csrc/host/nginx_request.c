@@ -80,7 +80,7 @@ void fo_requests_forget(fo_nginx *nginx) {
 }
 
 static request_record *record_of(lua_State *L, fo_nginx *nginx) {
-  fo_ngx_request *request = nginx->ngx.request_of(L);
+  fo_ngx_request *request = fo_nginx_request(L, nginx);
   request_record *record = fo_nginx_find(nginx, request);
   if (record)
     return record;
@@ -101,6 +101,11 @@ static request_record *record_of(lua_State *L, fo_nginx *nginx) {
 
 fo_link *fo_request_resources(lua_State *L, fo_nginx *nginx) {
   return &record_of(L, nginx)->resources;
+}
+
+fo_link *fo_request_find(lua_State *L, fo_nginx *nginx) {
+  request_record *record = fo_nginx_find(nginx, nginx->ngx.request_of(L));
+  return record ? &record->resources : NULL;
 }
 
 /* A string field of the table at the top, found without allocating, so that no finalizer runs. */

@@ -28,6 +28,7 @@ typedef struct fo_nginx {
   lua_State *caller;      /* runs listeners for timers, in no request */
   fo_ref caller_ref;
   fo_ngx_semaphore *probe; /* never posted */
+  fo_ngx_request *hidden;  /* from the callback that is running */
   fo_crew *hiring;         /* whose driver is spawning a thread */
   uint64_t horizon;        /* the engine's sequence when a task last went on */
   fo_time next_check, check_period;
@@ -68,6 +69,12 @@ static inline fo_nginx *fo_nginx_of(fo_engine *engine) {
   return engine->host_state;
 }
 
+/* The request that `L` serves, even while a callback is kept from it. */
+static inline fo_ngx_request *fo_nginx_request(lua_State *L, const fo_nginx *nginx) {
+  fo_ngx_request *request = nginx->ngx.request_of(L);
+  return request ? request : nginx->hidden;
+}
+
 static inline bool fo_nginx_attached(const fo_nginx *nginx) {
   return fo_list_linked(&nginx->link);
 }
@@ -102,6 +109,9 @@ void fo_nginx_erase(fo_nginx *nginx, void *address, void *record);
 /* What is closed when the request that `L` serves ends. */
 fo_link *fo_request_resources(lua_State *L, fo_nginx *nginx);
 
+/* The same, or NULL if the request has never held any. */
+fo_link *fo_request_find(lua_State *L, fo_nginx *nginx);
+
 /* If `thread` dies of an engine error, has its message added to nginx's log line. */
 void fo_request_explain(lua_State *L, fo_nginx *nginx, lua_State *thread);
 
@@ -131,6 +141,9 @@ bool fo_crew_may_go_on(fo_crew *crew);
 
 /* Abandons a crew whose driver is gone, and has the others' running workers looked at. */
 void fo_crew_check(fo_crew *crew);
+
+/* Abandons the newest crews among a request's resources, for as long as their drivers are gone. */
+void fo_crews_bury(fo_link *resources);
 
 /* Begins to wait on the worker's semaphore. The caller's Lua must then yield. */
 void fo_worker_sleep(lua_State *L, fo_worker *worker);

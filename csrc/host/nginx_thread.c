@@ -73,8 +73,11 @@ static int sleep_again(lua_State *L) {
   return tell(L, worker && worker->task ? fo_worker_suspend(L, worker) : FO_PARK_COLLECT);
 }
 
-static bool is_finished(fo_root *root) {
-  return fo_root_front(root) == &root->task || root->task.state == FO_TASK_ENDED;
+/* A handler may loop over calls that end at once, so those too must let nginx take its turn. */
+static bool is_finished(fo_crew *crew) {
+  fo_root *root = crew->root;
+  return root->task.state == FO_TASK_ENDED ||
+         (fo_root_front(root) == &root->task && fo_crew_may_go_on(crew));
 }
 
 static int find_work(lua_State *L, fo_worker *worker) {
@@ -95,11 +98,18 @@ static int find_work(lua_State *L, fo_worker *worker) {
   return tell(L, FO_PARK_YIELD);
 }
 
+/* The new thread takes no task yet. nginx has its driver queued to go on, and would resume the
+ * request's next handler in its place if that task left by ngx.exit or ngx.exec. */
 static int join(lua_State *L) {
   fo_nginx *nginx = fo_nginx_of(fo_engine_of(L));
   fo_crew *crew = nginx->hiring;
   nginx->hiring = NULL;
-  return find_work(L, crew ? fo_crew_join(L, crew) : NULL);
+  if (crew) {
+    fo_worker *worker = fo_crew_join(L, crew);
+    worker->state = FO_POSTED;
+    fo_worker_assign(worker, &crew->idle);
+  }
+  return 0;
 }
 
 static int next_task(lua_State *L) {
@@ -162,7 +172,7 @@ static int drive(lua_State *L) {
   fo_task *task = fo_crew_serve(L, crew);
   if (!fo_list_empty(&crew->suspects))
     return inspect(L, FO_CONTAINER(crew->suspects.next, fo_worker, duty));
-  if (is_finished(crew->root))
+  if (is_finished(crew))
     return fo_list_empty(&crew->idle) ? tell(L, FINISH) : send_home(L, crew);
   if (task && task->state == FO_TASK_QUEUED && fo_list_empty(&crew->idle) &&
       fo_crew_may_go_on(crew)) {

@@ -15,7 +15,9 @@
 enum {
   MOST_SPARE_THREADS = 1024,
   /* Timers are looked at after this many steps at the latest. */
-  BATCH = 64
+  BATCH = 64,
+  /* A pool deadlock is looked for when idle, and this often by a scheduler that never is. */
+  BATCHES_PER_CHECK = 256
 };
 
 /* While tasks are ready, the loop is polled this often. */
@@ -40,6 +42,7 @@ typedef struct fo_threads {
 typedef struct service {
   fo_root *root;
   int results; /* of the root's wait */
+  unsigned busy_batches;
   bool interrupted;
 } service;
 
@@ -94,8 +97,11 @@ static void resume(lua_State *L, fo_engine *engine, fo_task *task, int arguments
   if (status != LUA_OK)
     lua_pushboolean(L, false);
   int count = status == LUA_OK ? lua_gettop(thread) : 1;
-  if (count > 4)
-    luaL_checkstack(L, count + LUA_MINSTACK, "too many results");
+  if (count > 4 && !lua_checkstack(L, count + 4 * LUA_MINSTACK)) {
+    give_thread(engine, task, false);
+    fo_task_lost(L, task, "fanout: a task returned more values than Lua's stack limit allows");
+    return;
+  }
   lua_xmove(thread, L, count);
   /* LuaJIT reports a thread's second stack overflow as "error in error handling". */
   give_thread(engine, task, status == LUA_OK && !(task->extras && task->extras->traceback));
@@ -216,7 +222,7 @@ static void between_batches(lua_State *L, service *self, uint64_t horizon) {
       poll_loop(engine);
     }
     fo_clock_fire(engine, horizon);
-    if (!fo_list_empty(&engine->suspect_pools))
+    if (++self->busy_batches % BATCHES_PER_CHECK == 0)
       fo_deadlock_check_pools(L, engine);
   }
   check_interrupt(L, self);

@@ -355,3 +355,14 @@ for name, stop in pairs({
     end)
   end)
 end
+
+describe("the current task's signal", function()
+  it("aborts when a child fails the task after its function has returned", function()
+    local signal
+    kit.raises(kit.run, function()
+      signal = fanout.signal.current()
+      fanout.spawn(kit.raise_after(1, "child"))
+    end)
+    assert.is_true(signal.aborted)
+  end)
+end)

@@ -200,3 +200,20 @@ if _VERSION ~= "Lua 5.1" then
     end)
   end)
 end
+
+describe("a coroutine that is left suspended inside a shield", function()
+  it("does not shield its task", function()
+    kit.run(function()
+      kit.fails(
+        "timeout",
+        fanout.timeout(1, function()
+          coroutine.wrap(function()
+            fanout.shield(coroutine.yield)
+          end)()
+          fanout.sleep(9)
+        end)
+      )
+      assert.equal(1, kit.elapsed())
+    end)
+  end)
+end)

@@ -16,12 +16,14 @@ local newproxy = rawget(_G, "newproxy")
 local host = {}
 
 c.set_up(function()
-  local phase = ngx.get_phase()
+  local phase = c.in_request(ngx.get_phase)
   return phase ~= "log" and phase ~= "init_worker" and phase ~= "exit_worker"
 end)
 
 local function work()
-  local command = join()
+  join()
+  coroutine.yield() -- behind the driver
+  local command = next_task()
   while command ~= QUIT do
     if command == RUN_TASK then
       command = task_returned(xpcall(launch()))
@@ -86,7 +88,8 @@ end
 ---@param err any
 ---@param traceback string
 function host.log(err, traceback)
-  ngx.log(ngx.ERR, "fanout: unhandled error: ", tostring(err), "\n", tostring(traceback))
+  local text = ("fanout: unhandled error: %s\n%s"):format(tostring(err), tostring(traceback))
+  c.in_request(ngx.log, ngx.ERR, text)
 end
 
 ---@param task fanout.Task
@@ -110,7 +113,7 @@ function host.detacher(engine)
     getmetatable(guard).__gc = function()
       c.give_up(task)
     end
-    local started, reason = ngx.timer.at(0, lead, task, guard)
+    local started, reason = c.in_request(ngx.timer.at, 0, lead, task, guard)
     if not started then
       c.give_up(task)
       return nil, engine.error("overloaded", "fanout.detach: nginx refused a timer: " .. reason)
