@@ -25,15 +25,17 @@ static void (*const parts[])(lua_State *L, fo_engine *engine) = {
     fo_tcp_open,      fo_token_open,
 };
 
-/* open(wrap_waiting, log_error, library_path) */
+/* open(wrap_waiting, log_error, library_path, table_iterators) */
 static int open_engine(lua_State *L) {
   fo_engine *engine = fo_engine_of(L);
   luaL_checktype(L, 1, LUA_TFUNCTION);
   luaL_checktype(L, 2, LUA_TFUNCTION);
   luaL_checktype(L, 3, LUA_TSTRING);
+  luaL_checktype(L, 4, LUA_TTABLE);
   fo_ref_set(L, engine, &engine->waiting_wrapper, 1);
   fo_ref_set(L, engine, &engine->default_handler, 2);
   fo_ref_set(L, engine, &engine->library_path, 3);
+  fo_ref_set(L, engine, &engine->table_iterators, 4);
   lua_newtable(L);
   for (size_t i = 0; i < sizeof parts / sizeof parts[0]; i++)
     parts[i](L, engine);

@@ -171,11 +171,23 @@ static int start(lua_State *L, const call_plan *plan) {
   return fo_group_park(L, group);
 }
 
+/* Those of pairs and ipairs need arguments that an iterator is never given. */
+static void refuse_table_iterator(lua_State *L, const call_plan *plan) {
+  fo_ref_push(L, fo_engine_of(L)->table_iterators);
+  lua_pushvalue(L, plan->entries);
+  lua_rawget(L, -2);
+  if (lua_toboolean(L, -1))
+    fo_misuse(L, "%s: pass the table itself, not pairs or ipairs of it", plan->call);
+  lua_pop(L, 2);
+}
+
 /* The entries are at `plan->entries`, followed by the function, if any, and the options. */
 static int combine(lua_State *L, call_plan *plan) {
   int index = plan->entries;
   bool mapped = fo_is_callable(L, index + 1);
   bool iterator = lua_isfunction(L, index) || (mapped && fo_is_callable(L, index));
+  if (iterator)
+    refuse_table_iterator(L, plan);
   if (!iterator && !lua_istable(L, index))
     fo_expected(L, index, plan->call, "the entries", "a table or an iterator function");
   if (!mapped && (iterator || plan->pool || !lua_isnoneornil(L, index + 2)))

@@ -76,7 +76,8 @@ static void ended(lua_State *L, fo_task *child) {
 
 static const char *origin(lua_State *L, fo_task *child, fo_site *site) {
   push_function(L, child);
-  fo_site_of_function(L, 0, site);
+  if (!fo_site_of_function(L, fo_task_engine(child), 0, site))
+    fo_site_of_task(L, child->parent, site);
   return "fanout.defer";
 }
 

@@ -80,6 +80,7 @@ struct fo_engine {
   bool firing_watches;
 
   fo_ref waiting_wrapper, error_metatable, error_handler, default_handler, signals, library_path;
+  fo_ref table_iterators; /* a set of the functions that pairs and ipairs return */
   fo_ref message_handler, last_error, last_traceback;
 };
 

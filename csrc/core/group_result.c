@@ -1,4 +1,6 @@
 /* What a group's call returns or raises, once all its tasks have ended. */
+#include <float.h>
+#include <math.h>
 #include <stdio.h>
 
 #include "core/error.h"
@@ -98,19 +100,21 @@ static void list_error(lua_State *L, fo_group *group, int entry) {
   lua_concat(L, 2);
 }
 
-static bool is_retryable(lua_State *L, fo_engine *engine) {
+/* How long the error at the top asks a caller to wait before trying again; infinite for never. */
+static double retry_delay(lua_State *L, fo_engine *engine) {
   if (!fo_is_error(L, engine, -1, NULL))
-    return false;
+    return HUGE_VAL;
   lua_getfield(L, -1, "retryable");
-  bool retryable = lua_toboolean(L, -1);
-  lua_pop(L, 1);
-  return retryable;
+  lua_getfield(L, -2, "retry_after");
+  double delay = lua_toboolean(L, -2) ? fmin(lua_tonumber(L, -1), DBL_MAX) : HUGE_VAL;
+  lua_pop(L, 2);
+  return delay;
 }
 
 static int return_aggregate(lua_State *L, fo_group *group) {
   enum { MOST_LISTED = 3 };
   int failures = 0;
-  bool retryable = false;
+  double delay = HUGE_VAL;
   char summary[160];
   (void)snprintf(summary, sizeof summary, "%s needed %lld of %lld entries to succeed", group->call,
                  (long long)group->quorum, (long long)group->total);
@@ -118,7 +122,7 @@ static int return_aggregate(lua_State *L, fo_group *group) {
   lua_pushstring(L, summary);
   for (int i = 1; i <= group->total; i++) {
     lua_rawgeti(L, -2, i);
-    retryable = retryable || is_retryable(L, group->engine);
+    delay = fmin(delay, retry_delay(L, group->engine));
     if (!lua_isnil(L, -1) && ++failures <= MOST_LISTED)
       list_error(L, group, i);
     else
@@ -128,8 +132,12 @@ static int return_aggregate(lua_State *L, fo_group *group) {
                 lua_tostring(L, -1), failures - MOST_LISTED);
   push_keyed(L, group);
   lua_setfield(L, -2, "errors");
-  lua_pushboolean(L, retryable);
+  lua_pushboolean(L, delay < HUGE_VAL);
   lua_setfield(L, -2, "retryable");
+  if (delay > 0 && delay < HUGE_VAL) {
+    lua_pushnumber(L, delay);
+    lua_setfield(L, -2, "retry_after");
+  }
   lua_replace(L, -3);
   lua_pop(L, 1);
   fo_failures_free(group->engine, &group->held);

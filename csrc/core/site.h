@@ -12,10 +12,12 @@ typedef struct fo_site {
 /* The innermost line of `thread` outside fanout. Returns false, and writes "?", if it has none. */
 bool fo_site_of_thread(fo_engine *engine, lua_State *thread, fo_site *site);
 
-/* Pops a function. A `line` of 0 means where it was defined. */
-void fo_site_of_function(lua_State *L, int line, fo_site *site);
+/* Pops a function, and returns whether it is the user's. A `line` of 0 means where it was defined.
+ */
+bool fo_site_of_function(lua_State *L, fo_engine *engine, int line, fo_site *site);
 
-/* Where the task is now, or failing that where its function was defined. */
+/* Where the task is now; failing that, where its function was defined or it was spawned; and for a
+ * task that is all fanout's own code, the same of its parent. */
 void fo_site_of_task(lua_State *L, fo_task *task, fo_site *site);
 
 #endif

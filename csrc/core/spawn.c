@@ -121,10 +121,16 @@ void fo_spawn_claim_failures(fo_task *parent) {
   }
 }
 
+bool fo_spawn_site(lua_State *L, fo_task *task, fo_site *site) {
+  if ((task->role != &spawned_role && task->role != &detached_role) || !task->index)
+    return false;
+  fo_ref_push(L, task->item);
+  return fo_site_of_function(L, fo_task_engine(task), (int)task->index, site);
+}
+
 static const char *origin(lua_State *L, fo_task *task, fo_site *site) {
-  /* A start from C or from fanout's own Lua has no line of the user's. */
-  fo_ref_push(L, task->index ? task->item : task->function);
-  fo_site_of_function(L, (int)task->index, site);
+  if (!fo_spawn_site(L, task, site))
+    fo_site_of_task(L, task, site);
   return task->role == &spawned_role ? "fanout.spawn" : "fanout.detach";
 }
 

@@ -11,6 +11,9 @@ fo_root *fo_detach(lua_State *L, fo_engine *engine, fo_root *root);
 /* The handle's task, if that is a spawned child of `parent` that it still has to account for. */
 fo_task *fo_spawn_child(const fo_future *handle, const fo_task *parent);
 
+/* Where the user spawned or detached the task, if they did. */
+bool fo_spawn_site(lua_State *L, fo_task *task, fo_site *site);
+
 /* Frees an ended task whose failure has reached a waiter. */
 void fo_spawn_collected(fo_task *task);
 

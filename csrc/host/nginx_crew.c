@@ -130,8 +130,9 @@ void fo_crew_free(fo_crew *crew) {
 }
 
 bool fo_crew_may_go_on(fo_crew *crew) {
-  if (!fo_list_linked(&crew->postponed) && fo_nginx_slice_spent()) {
-    fo_list_append(&crew->nginx->postponed, &crew->postponed);
+  if (!crew->owed_a_step && !fo_list_linked(&crew->postponed) && fo_nginx_slice_spent()) {
+    /* The crew that spent the slice comes here first, and so goes last. */
+    fo_list_prepend(&crew->nginx->postponed, &crew->postponed);
     fo_nginx_schedule(crew->nginx);
   }
   return !fo_list_linked(&crew->postponed);

@@ -143,8 +143,11 @@ static void tend(fo_nginx *nginx) {
   fo_link postponed;
   fo_list_init(&postponed);
   fo_list_splice(&postponed, &nginx->postponed);
-  for (fo_link *link; (link = fo_list_shift(&postponed));)
-    fo_crew_dispatch(FO_CONTAINER(link, fo_crew, postponed));
+  for (fo_link *link; (link = fo_list_shift(&postponed));) {
+    fo_crew *crew = FO_CONTAINER(link, fo_crew, postponed);
+    crew->owed_a_step = true;
+    fo_crew_dispatch(crew);
+  }
 }
 
 static void take_turn(void *event) {

@@ -58,6 +58,7 @@ struct fo_crew {
   fo_link suspects; /* running ones for the driver to look at */
   fo_link postponed, detached;
   bool serving;       /* a member is about to look at the queue, so nobody need be posted */
+  bool owed_a_step;   /* it was postponed, and no task of its has gone on since */
   fo_worker *leaving; /* told to return; the driver waits for it */
 };
 

@@ -43,6 +43,7 @@ static void hand_over(fo_worker *worker) {
   fo_crew *crew = worker->crew;
   fo_engine *engine = crew->root->engine;
   engine->current = worker->task;
+  crew->owed_a_step = false;
   crew->nginx->horizon = engine->sequence;
   fo_worker_assign(worker, fo_task_cancelled(worker->task) ? &crew->suspects : &crew->running);
   fo_crew_dispatch(crew);

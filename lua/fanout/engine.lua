@@ -16,7 +16,8 @@ local function wrap_waiting(start)
   end
 end
 
-local engine = core.open(wrap_waiting, host.log, folder)
+local table_iterators = { [pairs({})] = true, [ipairs({})] = true }
+local engine = core.open(wrap_waiting, host.log, folder, table_iterators)
 
 engine.detach = host.detacher(engine)
 

@@ -91,3 +91,19 @@ describe("misuse raises at the caller's line", function()
     end, "task")
   end)
 end)
+
+describe("a combinator", function()
+  for name, iterate in pairs({ pairs = pairs, ipairs = ipairs }) do
+    it("asks for the table when it is given " .. name .. " of one", function()
+      kit.misuse(function()
+        fanout.each(iterate({ 1 }), print)
+      end, "pass the table itself")
+    end)
+  end
+
+  it("names the entry that is a plain value", function()
+    kit.misuse(function()
+      fanout.all({ zebra = "striped" })
+    end, "entry zebra")
+  end)
+end)

@@ -177,3 +177,18 @@ describe("stagger", function()
     assert.equal(101, kit.elapsed())
   end)
 end)
+
+describe("an aggregate", function()
+  local function refusal(fields)
+    return kit.after(0, nil, fanout.error("status", "refused", fields))
+  end
+  local function retry_after(...)
+    return kit.fails("aggregate", kit.run(fanout.any, { ... })).retry_after
+  end
+
+  it("asks for the shortest pause after which a member may succeed", function()
+    local five, nine = { retryable = true, retry_after = 5 }, { retryable = true, retry_after = 9 }
+    assert.equal(5, retry_after(refusal(nine), refusal(five), refusal({ retryable = false })))
+    assert.is_nil(retry_after(refusal(nine), refusal({ retryable = true })))
+  end)
+end)
