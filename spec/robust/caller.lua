@@ -16,7 +16,7 @@ local function directly(act)
   return act()
 end
 
--- Inside a finalizer, a LuaJIT from before September 2023 can spin at the start of a compiled
+-- Inside a finalizer, a LuaJIT from before August 2023 can spin at the start of a compiled
 -- `pairs` loop, whoever wrote it.
 local drop_traces = jit and jit.flush or ignore
 
