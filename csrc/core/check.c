@@ -6,11 +6,16 @@
 #include "core/clock.h"
 #include "core/error.h"
 #include "core/site.h"
+#include "core/task.h"
 
 _Noreturn void fo_misuse(lua_State *L, const char *format, ...) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   fo_site site;
-  if (fo_site_of_thread(fo_engine_push(L, NULL), L, &site))
+  fo_engine *engine = fo_engine_push(L, NULL);
+  /* A mapper such as `http.post` runs in a task that has no line of the user's. */
+  if (!fo_site_of_thread(engine, L, &site))
+    fo_site_of_task(L, fo_task_current(L, engine), &site);
+  if (strcmp(site.text, "?") != 0)
     lua_pushfstring(L, "%s: ", site.text);
   else
     lua_pushliteral(L, "");

@@ -89,11 +89,11 @@ void fo_number_to_text(lua_State *L) {
 
 /* Adds the name at `name` and the value at the top to the list, and pops the value. */
 static void list_header(lua_State *L, const fo_options *options, int name, int *count) {
+  int value = lua_gettop(L);
   if (lua_type(L, -1) == LUA_TNUMBER)
     fo_number_to_text(L);
   else if (lua_type(L, -1) != LUA_TSTRING && (!lua_isboolean(L, -1) || lua_toboolean(L, -1)))
-    fo_expected(L, lua_gettop(L), options->name,
-                lua_pushfstring(L, "header %s", lua_tostring(L, name)),
+    fo_expected(L, value, options->name, lua_pushfstring(L, "header %s", lua_tostring(L, name)),
                 "a string, a number, a list of them, or false");
   lua_pushvalue(L, name);
   lua_rawseti(L, options->headers, ++*count);
@@ -140,6 +140,9 @@ static void check_digest(lua_State *L, fo_options *options, int index) {
                                   '8', '9', 'a', 'b', 'c', 'd', 'e', 'f'};
   size_t size = 0;
   const char *hex = lua_type(L, index) == LUA_TSTRING ? lua_tolstring(L, index, &size) : "";
+  if (lua_type(L, index) == LUA_TSTRING && size != 2 * sizeof options->rules.digest)
+    fo_misuse(L, "%s: sha256 must be 64 hexadecimal digits, got %d characters", options->name,
+              (int)size);
   uint8_t *digest = options->rules.digest;
   for (size_t i = 0; i < 2 * sizeof options->rules.digest; i++) {
     const char *digit =

@@ -161,6 +161,14 @@ void fo_push_status_error(lua_State *L, const fo_call *call, int response) {
   }
 }
 
+static const char *unix_socket_of(const fo_request *request) {
+  FO_EACH_STRING(entry, &request->route) {
+    if (*entry == FO_ROUTE_UNIX_SOCKET)
+      return entry + 1;
+  }
+  return NULL;
+}
+
 static void push_transfer_error(lua_State *L, const fo_call *call) {
   fo_engine *engine = fo_call_engine(call);
   const char *method = call->request.method;
@@ -174,6 +182,9 @@ static void push_transfer_error(lua_State *L, const fo_call *call) {
     fo_error_push_timeout(L, engine, call->overrun,
                           lua_pushfstring(L, "%s%s %s", call->reason, method, url));
     lua_remove(L, -2);
+  } else if (call->failure == FO_HTTP_FAILURE_CONNECT && unix_socket_of(&call->request)) {
+    fo_error_push(L, engine, "connect", "%s %s: could not connect to the Unix socket %s", method,
+                  url, unix_socket_of(&call->request));
   } else {
     fo_error_push(L, engine, kinds[call->failure], "%s %s: %s", method, url, call->reason);
   }

@@ -71,6 +71,10 @@ static bool parse_port(fo_url *url, const char *next, const char *end) {
 const char *fo_url_parse(fo_url *url, const char *text, size_t size) {
   if (size > FO_URL_LIMIT)
     return "it is longer than the limit of 65536 bytes";
+  if (size == 0)
+    return "it is empty";
+  if (size >= 3 && memcmp(text, "\xEF\xBB\xBF", 3) == 0)
+    return "it starts with a byte-order mark";
   if (has_control(text, size))
     return "it contains a control character";
   url->secure = fo_starts_with(text, size, "https://");

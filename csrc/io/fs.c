@@ -328,7 +328,12 @@ static int fs_write(lua_State *L) {
   fo_engine *engine = fo_engine_of(L);
   size_t length, size;
   const char *path = fo_check_string(L, 1, &length, "fs.write", "the path");
-  const char *data = fo_check_string(L, 2, &size, "fs.write", "the data");
+  /* A number here is most likely the key that a combinator passes to a mapper. */
+  if (lua_type(L, 2) != LUA_TSTRING)
+    fo_expected(L, 2, "fs.write", "the data", "a string");
+  if (!lua_isnoneornil(L, 3))
+    fo_misuse(L, "fs.write: it takes no options, and always replaces the whole file");
+  const char *data = lua_tolstring(L, 2, &size);
   fo_task *task = fo_wait_prepare(L, engine, "fs.write");
   uv_loop_t *loop = NULL;
   int status = length == 0                     ? UV_ENOENT

@@ -342,6 +342,8 @@ static int tcp_finalize(lua_State *L) {
 
 static int tcp_new(lua_State *L) {
   fo_engine *engine = fo_engine_of(L);
+  if (!lua_isnoneornil(L, 1))
+    fo_misuse(L, "fanout.tcp: it takes no arguments; call socket:connect(host, port) next");
   tcp *self = fo_object_new(L, &tcp_class, sizeof *self);
   fo_channel_init(&self->channel, engine);
   fo_sockopts_init(&self->options);

@@ -68,6 +68,27 @@ function check.argument(call, name, value, rule)
   end
 end
 
+---Raises for a key that `ipairs` would pass over.
+---@param call string
+---@param name string
+---@param list table
+---@param advice string where a named value belongs
+function check.list(call, name, list, advice)
+  local seen = {}
+  for index in ipairs(list) do
+    seen[index] = true
+  end
+  for key in pairs(list) do
+    if type(key) == "string" then
+      engine.misuse(
+        ("%s: %s must be a list, but has the key '%s'; %s"):format(call, name, key, advice)
+      )
+    elseif not seen[key] then
+      engine.misuse(("%s: %s must be a list, but item %d is nil"):format(call, name, #seen + 1))
+    end
+  end
+end
+
 ---Makes a function that checks an options table, which may be nil, and returns a table.
 ---@param call string
 ---@param rules table<string, fanout.Rule>

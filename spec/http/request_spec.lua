@@ -308,6 +308,9 @@ describe("an HTTP request", function()
       { "a body that is a table", { body = {} }, "body" },
       { "headers that are a string", { headers = "A: b" }, "headers" },
       { "a header that is a function", { headers = { A = print } }, "header" },
+      { "a header that is true", { headers = { A = true } }, "got true" },
+      { "a short digest", { sha256 = ("a"):rep(40) }, "got 40 characters" },
+      { "progress without a download", { on_progress = print }, "only for downloads" },
       { "a timeout of NaN", { timeout = 0 / 0 }, "timeout" },
       { "a connect_timeout that is a table", { connect_timeout = {} }, "connect_timeout" },
       { "an idle_timeout of NaN", { idle_timeout = 0 / 0 }, "idle_timeout" },
@@ -340,5 +343,52 @@ describe("an HTTP request", function()
         http.download(site:url())
       end)
     end)
+  end)
+
+  it(
+    "takes a query string with its question mark",
+    kit.virtual(function()
+      local log = require("fanout.testing").http({ ["http://a.test/*"] = {} })
+      assert(http.get("http://a.test/", { query = "?a=1" }))
+      assert(http.get("http://a.test/?b=2", { query = "?a=1" }))
+      assert.same({ "http://a.test/?a=1", "http://a.test/?b=2&a=1" }, { log[1].url, log[2].url })
+    end)
+  )
+
+  it("says what is wrong with a URL that looks right, and names a Unix socket", function()
+    kit.contains(kit.fails("invalid", http.get("")), "it is empty")
+    kit.contains(kit.fails("invalid", http.get("\239\187\191" .. site:url())), "byte-order mark")
+    local missing = site.dir .. "/missing"
+    kit.contains(kit.fails("connect", http.get(site:url(), { unix_socket = missing })), missing)
+  end)
+
+  it("gives a client's on_progress to its downloads alone", function()
+    local seen
+    local client = http.client({
+      on_progress = function(bytes)
+        seen = bytes
+      end,
+    })
+    assert(client:get(site:url({ size = 5 })))
+    assert.is_nil(seen)
+    assert(client:download(site:url({ size = 7 }), site.dir .. "/file"))
+    assert.equal(7, seen)
+  end)
+
+  it("raises for a format given to res:read, which still serves a for loop", function()
+    local res, size = assert(http.get(site:url({ size = 600000 }), { stream = true })), 0
+    kit.misuse(function()
+      res:read("*a")
+    end, "takes no format")
+    for chunk in res.read, res do
+      size = size + #chunk
+    end
+    assert.equal(600000, size)
+  end)
+
+  it("blames the combinator's line when a mapper is misused", function()
+    kit.misuse(function()
+      fanout.all({ site:url() }, http.post)
+    end, "options must be a table")
   end)
 end)

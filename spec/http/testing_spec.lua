@@ -315,4 +315,16 @@ describe("testing.http", function()
       )
     end
   end)
+
+  it(
+    "raises for a field beside a list of replies, and for a status in quotes",
+    kit.virtual(function()
+      kit.misuse(function()
+        testing.http({ [base] = { { status = 503 }, delay = 2 } })
+      end, "'delay'; put it in each reply")
+      kit.misuse(function()
+        testing.http({ [base] = { status = "503" } })
+      end, "status must be a number, got string")
+    end)
+  )
 end)

@@ -130,6 +130,15 @@ local function needs_lua(opts)
     or (accept and accept ~= true and (type(accept) ~= "table" or getmetatable(accept)))
 end
 
+--- For a call that is no download.
+---@param name string
+---@param opts fanout.http.Options
+function call.refuse_progress(name, opts)
+  if opts.on_progress ~= nil then
+    engine.misuse(name .. ": on_progress is only for downloads")
+  end
+end
+
 ---@param name string the function that was called, for messages
 ---@param method string
 ---@param url string
@@ -142,6 +151,9 @@ function call.send(name, method, url, opts, path)
     opts = NO_OPTIONS
   end
   check.argument(name, "options", opts, check.table)
+  if not path then
+    call.refuse_progress(name, opts)
+  end
   if opts.query ~= nil then
     url = encode.query(name, url, opts.query)
   end

@@ -10,6 +10,7 @@ local engine = require("fanout.engine")
 ---@class fanout.http.Client
 ---@field package base_url? string
 ---@field package defaults table
+---@field package download_defaults table what only a download takes
 local Client = {}
 local metatable = { __index = Client, __name = "fanout.http.client" }
 
@@ -68,7 +69,7 @@ local function url_for(self, name, url)
   end
   check.argument(name, "url", url, check.string)
   local base = self.base_url
-  if not base or url:find("^%a[%w+.-]*://") then
+  if not base or encode.has_scheme(url) then
     return url
   end
   return encode.join(base, url)
@@ -109,7 +110,13 @@ end
 ---@return table? err
 function Client:download(url, path, opts)
   local name = "client:download"
-  return call.download(name, url_for(self, name, url), path, options_for(self, name, opts))
+  url = url_for(self, name, url)
+  return call.download(
+    name,
+    url,
+    path,
+    merge(self.download_defaults, options_for(self, name, opts))
+  )
 end
 
 local client = {}
@@ -133,7 +140,12 @@ function client.new(defaults)
       own[key] = copy(own[key])
     end
   end
-  return setmetatable({ base_url = base_url, defaults = own }, metatable)
+  local download_defaults = { on_progress = own.on_progress }
+  own.on_progress = nil
+  return setmetatable(
+    { base_url = base_url, defaults = own, download_defaults = download_defaults },
+    metatable
+  )
 end
 
 return client

@@ -54,7 +54,7 @@ end
 ---@return string
 function encode.query(name, url, query)
   check.argument(name, "url", url, check.string)
-  local text = type(query) == "string" and query:gsub("#", "%%23")
+  local text = type(query) == "string" and query:gsub("^%?", ""):gsub("#", "%%23")
     or encode_fields(name, "query", query)
   if text == "" then
     return url
@@ -64,6 +64,12 @@ function encode.query(name, url, query)
     return base .. "?" .. text
   end
   return base .. (base:find("[?&]$") and "" or "&") .. text
+end
+
+---@param url string
+---@return boolean
+function encode.has_scheme(url)
+  return url:find("^%a[%w+.-]*://") ~= nil
 end
 
 --- Puts `path` after the base's own path, and keeps the base's query. It is appended rather than

@@ -11,7 +11,7 @@ local fanout = require("fanout")
 ---@field version number 1.0, 1.1 or 2
 ---@field elapsed number seconds
 ---@field path? string a download's file
----@field package stream? { handle: any, ended: boolean?, err: table? }
+---@field package stream? { handle: any, latest: string?, ended: boolean?, err: table? }
 local Response = {}
 
 local metatable = { __index = Response, __name = "fanout.http.response" }
@@ -56,16 +56,20 @@ function Response:json()
 end
 
 --- A stream's next chunk, nil at its end, or `nil, err`.
+---@param previous? string only the last chunk, as `for chunk in res.read, res` passes it
 ---@return string? chunk
 ---@return table? err
-function Response:read()
+function Response:read(previous)
   check_self(self, "res:read")
   local stream = self.stream
   if not stream then
     return engine.misuse("res:read: the request was not made with stream = true")
+  elseif previous ~= nil and previous ~= stream.latest then
+    return engine.misuse("res:read: it takes no format or size, and returns the next chunk")
   elseif not stream.ended then
     local chunk, err = stream.handle:read()
     if chunk then
+      stream.latest = chunk
       return chunk
     end
     stream.ended, stream.err = true, err

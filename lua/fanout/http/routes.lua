@@ -28,7 +28,8 @@ local routes = {}
 
 local function head_of(reply)
   local status = reply.status or 200
-  if type(status) ~= "number" or status % 1 ~= 0 or status < 200 or status > 999 then
+  check.argument(NAME, "status", status, check.number)
+  if status % 1 ~= 0 or status < 200 or status > 999 then
     engine.misuse(("%s: status must be from 200 to 999, got %s"):format(NAME, tostring(status)))
   end
   local lines = { ("HTTP/1.1 %d"):format(status) }
@@ -70,6 +71,7 @@ end
 --- Returns a function that gives the route's replies in turn, and then repeats the last.
 local function turns(route)
   local list = type(route) == "table" and route[1] ~= nil and route or { route }
+  check.list(NAME, "a route with several replies", list, "put it in each reply")
   for _, reply in ipairs(list) do
     if type(reply) ~= "function" then
       routes.compile(reply)
