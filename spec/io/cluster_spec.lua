@@ -279,4 +279,24 @@ describe("a cluster pool", function()
       end, text)
     end
   end)
+
+  it("reports a release that raises, and loses neither the result nor the slot", function()
+    local bug = {}
+    local pool = member({ limit = 1, release = kit.raise_after(0, bug) })
+    local seen = {}
+    local previous = fanout.on_error(function(err)
+      seen[#seen + 1] = err
+    end)
+    local result = pool:run(tostring, 7)
+    fanout.on_error(previous)
+    assert.same({ "7", 0, 2 }, { result, leases(), #seen })
+    assert.equal(bug, seen[1])
+  end)
+
+  it("says so when connect returns something without eval", function()
+    for _, client in ipairs({ 1, true, {} }) do
+      local pool = member({ limit = 1, connect = kit.after(0, client) })
+      kit.contains(kit.fails("unavailable", pool:run(error)), "has no eval method")
+    end
+  end)
 end)

@@ -49,6 +49,27 @@ local function discard(client)
   end
 end
 
+---@param client any
+---@return function?
+local function eval_of(client)
+  return client.eval
+end
+
+---A `release` that raises is a bug beside an exchange that worked, so the answer must stand.
+---@param client any
+function Store:give_back(client)
+  local ok, err = fanout.pcall(self.release, client)
+  if not ok then
+    -- What a listener raises goes to `on_error`.
+    local reporter = fanout.controller()
+    reporter.signal:on_abort(function()
+      error(err, 0)
+    end)
+    reporter:abort()
+    fanout.pcall(discard, client)
+  end
+end
+
 ---A client is reused or released only after a whole exchange: any other may hold a stale reply.
 ---@param client any
 ---@param script string
@@ -63,7 +84,7 @@ function Store:exchange(client, script, ...)
     return nil, ok and (err or "Redis gave no number") or answer
   end
   if self.release then
-    self.release(client)
+    self:give_back(client)
   else
     table.insert(self:idle_clients(), client)
   end
@@ -82,6 +103,10 @@ function Store:attempt(script, ...)
       client, err = self.connect()
       if not client then
         return nil, err or "connect returned no client"
+      end
+      local indexed, eval = pcall(eval_of, client)
+      if not (indexed and eval) then
+        return nil, ("connect returned a %s that has no eval method"):format(type(client))
       end
     end
     answer, err = self:exchange(client, script, ...)
