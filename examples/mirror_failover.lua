@@ -40,6 +40,10 @@ end
 -- losers have been cancelled and their sockets are closed.
 local res, winner = fanout.any(urls, ask, { stagger = 0.2 })
 
+local function without_password(url)
+  return (url:gsub("//[^/]*@", "//", 1))
+end
+
 local WIDTH, took = 30, fanout.now() - began
 for index, attempt in ipairs(attempts) do
   local outcome, why = "failed", attempt.err and attempt.err.message or tostring(attempt.err)
@@ -51,7 +55,16 @@ for index, attempt in ipairs(attempts) do
   local gap = math.min(WIDTH - 1, math.floor(attempt.from / took * WIDTH))
   local bar = (" "):rep(gap) .. ("="):rep(math.max(1, math.ceil(attempt.to / took * WIDTH) - gap))
   local times = ("%.0f-%.0f ms"):format(attempt.from * 1000, attempt.to * 1000)
-  print(("%-9s |%-30s| %12s  %s\n%10s%s"):format(outcome, bar, times, urls[index], "", why))
+  print(
+    ("%-9s |%-30s| %12s  %s\n%10s%s"):format(
+      outcome,
+      bar,
+      times,
+      without_password(urls[index]),
+      "",
+      why
+    )
+  )
 end
 
 if not res then
@@ -59,7 +72,7 @@ if not res then
   io.stderr:write("\nEvery mirror failed", file and "; " .. file .. " was left alone" or "", ".\n")
   os.exit(1)
 elseif file then
-  print(("\nSaved %s to %s."):format(urls[winner], file))
+  print(("\nSaved %s to %s."):format(without_password(urls[winner]), file))
 else
-  print(("\nGot %d bytes from %s."):format(#res.body, urls[winner]))
+  print(("\nGot %d bytes from %s."):format(#res.body, without_password(urls[winner])))
 end

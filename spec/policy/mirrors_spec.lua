@@ -378,7 +378,7 @@ describe("fanout.mirrors", function()
 
     it("reports a folder that does not exist as such, and blames no mirror", function()
       local mirrors = fanout.mirrors({ upstream:url(), upstream:url() })
-      local err = kit.fails("aggregate", mirrors:download("/file", dir .. "/missing/file"))
+      local err = kit.fails("io", mirrors:download("/file", dir .. "/missing/file"))
       kit.contains(err, "no such file")
       assert.is_true(mirrors:stats()[1].healthy)
     end)
@@ -403,5 +403,51 @@ describe("fanout.mirrors", function()
       end, text)
     end
     assert.same({ true, 0 }, { mirrors:stats()[1].healthy, mirrors:stats()[1].failed })
+  end)
+
+  it("raises for an option, a name or a hole in the list", function()
+    for text, urls in pairs({
+      ["'stagger'"] = { A, B, stagger = 0.1 },
+      ["'eu'"] = { eu = A },
+      ["item 2 is nil"] = { A, nil, C },
+    }) do
+      kit.misuse(function()
+        fanout.mirrors(urls)
+      end, text)
+    end
+  end)
+
+  virtually("refuses a whole URL as the path", function()
+    local mirrors, log = three_mirrors({})
+    kit.contains(kit.fails("invalid", mirrors:get(A .. "/file")), "whole URL")
+    assert.same({}, kit.fails("invalid", mirrors:download(A .. "/file", "file")).attempts)
+    assert.same({}, log)
+  end)
+
+  virtually("shows a password nowhere but in res.mirror", function()
+    testing.http({ [A .. "/*"] = DEAD, [B .. "/*"] = { GOOD, DEAD } })
+    local urls =
+      { "http://u:secret@a.test", "http://u:secret/@c.test", "http://u:secret@b.test/@x" }
+    local mirrors = fanout.mirrors(urls)
+    local res = assert(mirrors:get("/file"))
+    assert.equal(urls[3], res.mirror)
+    for index, shown in ipairs({ A, C, B .. "/@x" }) do
+      assert.same({ shown, shown }, { res.attempts[index].mirror, mirrors:stats()[index].mirror })
+    end
+    assert.is_nil(kit.fails("aggregate", mirrors:get("/file")).message:find("secret"))
+  end)
+
+  virtually("names the call, the path and a budget that refused", function()
+    local _, err = three_mirrors({ DEAD, DEAD, DEAD }):get("/a%20b")
+    kit.contains(err, "mirrors:get /a%20b: 3 of 3 mirrors failed; [1] connect")
+    _, err = three_mirrors({ DEAD }, { budget = fanout.budget({ reserve = 0 }) }):get("/file")
+    kit.contains(err, "1 of 3 mirrors failed, and the budget refused another attempt")
+    _, err = three_mirrors({ STALLED, STALLED, STALLED }):call(kit.after(9), { timeout = 1 })
+    assert.matches("^mirrors:call .*timed out after 1 s", err.message)
+  end)
+
+  virtually("asks no other mirror when a download cannot be written", function()
+    local err = kit.fails("io", three_mirrors({}):download("/file", "/dev/null/file"))
+    assert.same({ "ENOTDIR", 1 }, { err.code, #err.attempts })
   end)
 end)

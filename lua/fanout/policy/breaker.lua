@@ -9,7 +9,8 @@ local fanout = require("fanout")
 ---@class fanout.Breaker
 ---@field package threshold number
 ---@field package cooldown number
----@field package when fun(err: any): any
+---@field package when? fun(err: any): any
+---@field package reason any the failure that opened it
 ---@field package failures integer in a row
 ---@field package period table replaced on opening and closing, so that late results are ignored
 ---@field package refuse_until number? nil while closed
@@ -26,16 +27,19 @@ local check_options = check.options("fanout.breaker", {
 
 ---@param self fanout.Breaker
 ---@param refuse_until number? nil closes it
-local function begin_period(self, refuse_until)
+---@param reason any
+local function begin_period(self, refuse_until, reason)
+  self.reason = reason
   self.period, self.failures, self.refuse_until, self.probe = {}, 0, refuse_until, nil
 end
 
 ---@param self fanout.Breaker
 ---@param failed any
-local function count(self, failed)
+---@param err any
+local function count(self, failed, err)
   self.failures = failed and self.failures + 1 or 0
   if failed and (self.refuse_until or self.failures >= self.threshold) then
-    begin_period(self, fanout.now() + self.cooldown)
+    begin_period(self, fanout.now() + self.cooldown, err)
   elseif self.refuse_until then
     begin_period(self, nil)
   end
@@ -48,8 +52,10 @@ end
 local function guarded(self, fn, ...)
   local period, probe = self.period, nil
   if self.refuse_until then
-    if fanout.now() < self.refuse_until then
-      return nil, fanout.error("unavailable", "the circuit breaker is open")
+    local left = self.refuse_until - fanout.now()
+    if left > 0 then
+      local message = "the circuit breaker is open after: " .. tostring(self.reason)
+      return nil, fanout.error("unavailable", message, { reason = self.reason, retry_after = left })
     end
     probe = {}
     self.probe, self.refuse_until = probe, fanout.now() + self.cooldown
@@ -59,8 +65,8 @@ local function guarded(self, fn, ...)
   fanout.defer(function(ok, err)
     if period ~= self.period then
       return
-    elseif ok or not failure.interrupted(err) then
-      count(self, not ok and self.when(err))
+    elseif ok or not (failure.interrupted(err) or not self.when and failure.unsent(err)) then
+      count(self, not ok and (self.when or failure.is_fault)(err), err)
     elseif probe and probe == self.probe then
       self.refuse_until = fanout.now()
     end
@@ -101,7 +107,7 @@ return function(opts)
   return setmetatable({
     threshold = opts.failures or 5,
     cooldown = opts.cooldown or 30,
-    when = opts.when or failure.is_fault,
+    when = opts.when,
     failures = 0,
     period = {},
   }, Breaker)

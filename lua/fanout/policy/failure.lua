@@ -18,6 +18,21 @@ function failure.interrupted(err)
   return fanout.is_error(err, "cancelled") or fanout.is_error(err, "aborted")
 end
 
+---Whether the request was refused before it left. An `invalid` error about an answer has its `url`.
+---@param err any
+---@return boolean
+function failure.unsent(err)
+  if fanout.is_error(err, "aggregate") and type(err.errors) == "table" then
+    for _, member in pairs(err.errors) do
+      if not failure.unsent(member) then
+        return false
+      end
+    end
+    return next(err.errors) ~= nil
+  end
+  return fanout.is_error(err, "invalid") and err.url == nil
+end
+
 ---Whether the service is in trouble. One that answers "not found" or "forbidden" is working.
 ---@param err any
 ---@return boolean

@@ -2,6 +2,7 @@
 --
 -- Nothing here means "in flight". It is all counts and times, so a call that never reports back,
 -- as when its nginx request dies, leaves nothing stuck.
+local engine = require("fanout.engine")
 local failure = require("fanout.policy.failure")
 local fanout = require("fanout")
 
@@ -17,6 +18,7 @@ local FIRST_HEDGE_DELAY = 0.15
 ---@class fanout.Mirror
 ---@field index integer in the caller's list
 ---@field name string as the caller gave it
+---@field shown string `name` without credentials
 ---@field base string
 ---@field strikes integer since it last won
 ---@field latency number math.huge until it has won
@@ -40,6 +42,17 @@ function Health.new()
   return setmetatable({ mirrors = {}, latencies = {}, samples = 0, calls = 0 }, Health)
 end
 
+---In a URL that cannot be parsed, a password may hold any character.
+---@param name string
+---@param base string
+---@return string
+local function without_credentials(name, base)
+  local scheme, rest = name:match("^([^:]*://)(.*)")
+  rest = rest or name
+  local credentials = rest:match(engine.http.normalize(base) and "^[^/?#]*@" or "^[^:]*:.*@")
+  return (scheme or "") .. rest:sub(#(credentials or "") + 1)
+end
+
 ---@param index integer
 ---@param name string
 ---@param base string
@@ -47,6 +60,7 @@ function Health:add(index, name, base)
   self.mirrors[#self.mirrors + 1] = {
     index = index,
     name = name,
+    shown = without_credentials(name, base),
     base = base,
     strikes = 0,
     latency = math.huge,
@@ -172,7 +186,7 @@ function Health:stats()
   local rows = {}
   for i, mirror in ipairs(self.mirrors) do
     rows[i] = {
-      mirror = mirror.name,
+      mirror = mirror.shown,
       healthy = is_healthy(mirror),
       latency = mirror.latency < math.huge and mirror.latency or nil,
       requests = mirror.requests,

@@ -11,7 +11,7 @@ local response = require("fanout.http.response")
 local values = require("fanout.values")
 
 ---@class fanout.Attempt
----@field mirror string
+---@field mirror string its base URL, without credentials
 ---@field outcome "won" | "failed" | "cancelled"
 ---@field elapsed number
 ---@field error any
@@ -38,13 +38,24 @@ local check_call_options =
 ---@field prepaid boolean? the budget has been charged for the next attempt
 ---@field earned boolean? the budget has been credited with this call
 ---@field refused boolean? the budget has denied an attempt
+---@field label string names the call in messages
+---@field hedged boolean
+---@field fatal table? a download's local failure, which no other mirror can cure
 
 ---@param self fanout.Mirrors
+---@param label string
 ---@param hedged boolean
 ---@return fanout.MirrorCall
-local function plan(self, hedged)
+local function plan(self, label, hedged)
   local health, budget = self.health, self.budget
-  local call = { health = health, budget = budget, order = health:rank(), attempts = {} }
+  local call = {
+    health = health,
+    budget = budget,
+    order = health:rank(),
+    attempts = {},
+    label = label,
+    hedged = hedged,
+  }
   local probe = health:pick_probe(call.order, hedged)
   -- A probe must not make a call fail, so it goes first only once its fallback is paid for.
   if probe and (not budget or budget:spend()) then
@@ -69,6 +80,9 @@ end
 local function affordable_mirrors(call)
   local position = 0
   return function()
+    if call.fatal then
+      return nil
+    end
     position = position + 1
     if position > 1 and call.order[position] and call.budget then
       earn_once(call)
@@ -86,7 +100,7 @@ end
 ---@return any ...
 local function ask(call, fn, position)
   local mirror, started = call.order[position], fanout.now()
-  local attempt = { mirror = mirror.name, outcome = "cancelled", elapsed = 0 }
+  local attempt = { mirror = mirror.shown, outcome = "cancelled", elapsed = 0 }
   call.attempts[position] = attempt
   call.health:asked(mirror)
 
@@ -95,6 +109,7 @@ local function ask(call, fn, position)
     if not ok and not failure.interrupted(err) then
       attempt.outcome, attempt.error = "failed", err
       Health.failed(mirror, err)
+      call.fatal = not call.hedged and fanout.is_error(err, "io") and err or nil
     end
   end)
   local results = values.pack(fn(mirror.base))
@@ -108,17 +123,25 @@ end
 
 ---@param call fanout.MirrorCall
 ---@param winner fanout.Attempt
----@param hedged boolean
-local function learn_from_win(call, winner, hedged)
+---@return fanout.Mirror?
+local function learn_from_win(call, winner)
   winner.outcome = "won"
   for position, attempt in ipairs(call.attempts) do
     if attempt == winner then
       -- A stall that could not be hedged would teach it to hedge later still.
-      local latency = hedged and not call.refused and attempt.elapsed or nil
-      return call.health:won(call.order[position], latency)
+      local latency = call.hedged and not call.refused and attempt.elapsed or nil
+      call.health:won(call.order[position], latency)
+      return call.order[position]
     end
     Health.beaten(call.order[position])
   end
+end
+
+---@param call fanout.MirrorCall
+---@return string
+local function summarize(call)
+  local summary = ("%s: %d of %d mirrors failed"):format(call.label, #call.attempts, #call.order)
+  return call.refused and summary .. ", and the budget refused another attempt" or summary
 end
 
 ---@param call fanout.MirrorCall
@@ -130,24 +153,29 @@ local function learn_from_failure(call, err, signal)
   local described = fanout.error(err.kind, err.message, err)
   described.attempts = call.attempts
   if err.kind == "aggregate" then
+    described.message = summarize(call) .. (err.message:match(";.*") or "")
     described.errors = {}
     for position, member in pairs(err.errors) do
       described.errors[call.order[position].index] = member
     end
-  elseif err.kind == "timeout" and call.attempts[1] and not (signal and signal.aborted) then
-    described.retryable = true
-    Health.beaten(call.order[1])
+  elseif err.kind == "timeout" and not (signal and signal.aborted) then
+    described.message = call.label .. err.message:gsub("^fanout%.any", "")
+    if call.attempts[1] then
+      described.retryable = true
+      Health.beaten(call.order[1])
+    end
   end
   return described
 end
 
 ---@param self fanout.Mirrors
+---@param label string
 ---@param fn fun(base: string): ...
 ---@param opts table
 ---@param hedged boolean
 ---@return any ...
-local function run(self, fn, opts, hedged)
-  local call = plan(self, hedged)
+local function run(self, label, fn, opts, hedged)
+  local call = plan(self, label, hedged)
   local results = values.pack(fanout.any(affordable_mirrors(call), function(_, position)
     return ask(call, fn, position)
   end, {
@@ -164,13 +192,31 @@ local function run(self, fn, opts, hedged)
 
   local winner, answer = results[1], results[2]
   if not winner then
-    return nil, learn_from_failure(call, answer, opts.signal)
+    return nil, learn_from_failure(call, call.fatal or answer, opts.signal)
   end
-  learn_from_win(call, winner, hedged)
+  local mirror = assert(learn_from_win(call, winner))
   if response.is(answer) then
-    answer.mirror, answer.attempts = winner.mirror, call.attempts
+    answer.mirror, answer.attempts = mirror.name, call.attempts
   end
   return values.unpack(results, 2)
+end
+
+---@param self fanout.Mirrors
+---@param name string
+---@param path string
+---@param send fun(url: string): ...
+---@param opts table
+---@param hedged boolean
+---@return table? response
+---@return table? err
+local function request(self, name, path, send, opts, hedged)
+  if encode.has_scheme(path) then
+    local message = name .. ": got a whole URL, but needs a path to put after each mirror's base"
+    return nil, fanout.error("invalid", message, { attempts = {} })
+  end
+  return run(self, name .. " " .. path:gsub("%c", "?"), function(base)
+    return send(encode.join(base, path))
+  end, opts, hedged)
 end
 
 ---Gets `path` from the first mirror to answer well. `opts` are those of `http.get`.
@@ -183,8 +229,9 @@ function Mirrors:get(path, opts)
   check.argument("mirrors:get", "path", path, check.string)
   opts = type(opts) == "table" and opts or {}
   http_call.check("mirrors:get", opts)
-  return run(self, function(base)
-    return http.get(encode.join(base, path), opts)
+  http_call.refuse_progress("mirrors:get", opts)
+  return request(self, "mirrors:get", path, function(url)
+    return http.get(url, opts)
   end, opts, true)
 end
 
@@ -199,8 +246,8 @@ function Mirrors:download(path, file, opts)
   check.argument("mirrors:download", "path", path, check.string)
   check.argument("mirrors:download", "file", file, check.string)
   http_call.check("mirrors:download", opts)
-  return run(self, function(base)
-    return http.download(encode.join(base, path), file, opts)
+  return request(self, "mirrors:download", path, function(url)
+    return http.download(url, file, opts)
   end, opts or {}, false)
 end
 
@@ -211,7 +258,7 @@ end
 function Mirrors:call(fn, opts)
   check.argument("mirrors:call", "self", self, a_set)
   check.argument("mirrors:call", "fn", fn, check.callback)
-  return run(self, fn, check_call_options(opts), true)
+  return run(self, "mirrors:call", fn, check_call_options(opts), true)
 end
 
 ---One row for each mirror, in the order given.
@@ -226,6 +273,12 @@ end
 ---@return fanout.Mirrors
 return function(urls, opts)
   check.argument("fanout.mirrors", "urls", urls, check.table)
+  check.list(
+    "fanout.mirrors",
+    "urls",
+    urls,
+    "mirrors have no names, and options go in a second table"
+  )
   opts = check_options(opts)
   local health = Health.new()
   for index, url in ipairs(urls) do

@@ -7,7 +7,7 @@ local values = require("fanout.values")
 ---@class fanout.RetryOptions
 ---@field attempts? number in all (3)
 ---@field delay? number before the second attempt (0.1); it doubles each time
----@field max_delay? number (10)
+---@field max_delay? number (10, or `delay` if that is longer)
 ---@field jitter? boolean shorten each delay by up to half, at random (true)
 ---@field timeout? number for all attempts and delays together
 ---@field attempt_timeout? number
@@ -65,11 +65,12 @@ end
 
 ---@param fn function
 ---@param opts fanout.RetryOptions
+---@param last { err: any, attempt: integer? } is kept up to date with the latest failure
 ---@return any ...
-local function keep_trying(fn, opts)
+local function keep_trying(fn, opts, last)
   local budget = opts.budget
-  local max_delay = math.max(opts.max_delay or 10, 0)
   local backoff = math.max(opts.delay or 0.1, 0)
+  local max_delay = math.max(opts.max_delay or math.max(backoff, 10), 0)
   local attempt = 1
 
   while true do
@@ -83,6 +84,7 @@ local function keep_trying(fn, opts)
     end
 
     local err = results[raised and 2 or 3]
+    last.err, last.attempt = err, attempt
     local again = attempt < (opts.attempts or 3)
       and worth_retrying(err, raised, opts.when)
       and failure.retry_after(err) <= max_delay
@@ -105,6 +107,23 @@ local function keep_trying(fn, opts)
   end
 end
 
+---@param fn function
+---@param opts fanout.RetryOptions
+---@return any ...
+local function try_in_time(fn, opts)
+  local last, seconds = {}, opts.timeout or math.huge
+  local results = values.pack(fanout.timeout(seconds, keep_trying, fn, opts, last))
+  local err = results[2]
+  if results[1] or not fanout.is_error(err, "timeout") or rawequal(err, last.err) then
+    return values.unpack(results)
+  end
+  local message = err.message:gsub("^fanout%.timeout", "fanout.retry")
+  if last.attempt then
+    message = ("%s; attempt %d failed with: %s"):format(message, last.attempt, tostring(last.err))
+  end
+  return nil, fanout.error("timeout", message, { reason = last.err })
+end
+
 ---Calls `fn(attempt)` until it succeeds, and returns its values or its last failure.
 ---@param fn fun(attempt: integer): ...
 ---@param opts? fanout.RetryOptions
@@ -112,9 +131,8 @@ end
 return function(fn, opts)
   check.argument("fanout.retry", "fn", fn, check.callback)
   opts = check_options(opts)
-  local timeout = opts.timeout or math.huge
   if opts.signal then
-    return fanout.with(opts.signal, fanout.timeout, timeout, keep_trying, fn, opts)
+    return fanout.with(opts.signal, try_in_time, fn, opts)
   end
-  return fanout.timeout(timeout, keep_trying, fn, opts)
+  return try_in_time(fn, opts)
 end
