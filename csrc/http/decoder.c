@@ -23,12 +23,12 @@ enum {
   PADDING_LIMIT = 1 << 20
 };
 
-const char fo_decoder_codings[] = "gzip, deflate"
+const char fo_decoder_header[] = "Accept-Encoding: gzip, deflate"
 #ifdef FO_BROTLI
-                                  ", br"
+                                 ", br"
 #endif
 #ifdef FO_ZSTD
-                                  ", zstd"
+                                 ", zstd"
 #endif
     ;
 

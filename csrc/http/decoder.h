@@ -11,8 +11,8 @@
 
 typedef struct fo_decoder fo_decoder;
 
-/* The value of Accept-Encoding. */
-extern const char fo_decoder_codings[];
+/* The Accept-Encoding line that asks for what can be decoded. */
+extern const char fo_decoder_header[];
 
 /* Returns NULL, or the reason for failing. `*made` is NULL if there is nothing to decode. */
 const char *fo_decoder_new(const fo_head *head, fo_decoder **made);

@@ -59,11 +59,7 @@ static bool set_up(fo_easy *easy) {
   if (easy->paced)
     curl_easy_setopt(handle, CURLOPT_BUFFERSIZE, (long)PACED_BUFFER);
   curl_easy_setopt(handle, CURLOPT_HTTP_CONTENT_DECODING, 0L);
-  /* A server that compresses as it goes holds events back, and cannot tell a download's size. */
-  return !curl_easy_setopt(handle, CURLOPT_ACCEPT_ENCODING,
-                           easy->paced ? "identity" : fo_decoder_codings) &&
-         !curl_easy_setopt(handle, CURLOPT_USERAGENT, "fanout") &&
-         !curl_easy_setopt(handle, CURLOPT_PROTOCOLS_STR, "http,https");
+  return !curl_easy_setopt(handle, CURLOPT_PROTOCOLS_STR, "http,https");
 }
 
 fo_easy *fo_easy_new(const fo_request *request) {
@@ -85,12 +81,53 @@ fo_easy *fo_easy_new(const fo_request *request) {
 
 void fo_easy_free(fo_easy *easy) {
   curl_easy_cleanup(easy->handle);
+  curl_url_cleanup(easy->address);
+  fo_bytes_free(&easy->origin);
   fo_bytes_free(&easy->route);
   fo_bytes_free(&easy->header_nodes);
   free(easy);
 }
 
+/* Whether libcurl sends the same bytes for the URL given in parts as for the URL given whole. Its
+ * setters change the case of escapes, and keep dot segments; its copies lose an IPv6 zone and an
+ * empty query. */
+static bool splits_cleanly(const fo_url *url) {
+  const char *text = fo_url_text(url);
+  return !fo_bytes_size(&url->credentials) && !strchr(text, '%') && !strstr(text, "/.") &&
+         text[fo_url_length(url) - 1] != '?';
+}
+
+/* Returns the URL in parsed form, or NULL to leave the parsing, and any complaint, to the transfer.
+ * The scheme, host and port are parsed only when they differ from the last request's. */
+static CURLU *parse_address(fo_easy *easy, const fo_url *url) {
+  if (!splits_cleanly(url))
+    return NULL;
+  const char *text = fo_url_text(url);
+  const char *path = fo_url_host(url) + strcspn(fo_url_host(url), "/?");
+  const char *query = strchr(path, '?');
+  size_t origin_size = (size_t)(path - text);
+  fo_bytes *origin = &easy->origin;
+  if (fo_bytes_size(origin) != origin_size ||
+      memcmp(fo_bytes_first(origin), text, origin_size) != 0) {
+    fo_bytes_clear(origin);
+    curl_url_cleanup(easy->address);
+    easy->address = curl_url();
+    bool parsed = easy->address && !curl_url_set(easy->address, CURLUPART_URL, text, 0) &&
+                  fo_bytes_append(origin, text, origin_size);
+    return parsed ? easy->address : NULL;
+  }
+  char *cut = query ? strndup(path, (size_t)(query - path)) : NULL;
+  if (query)
+    path = cut;
+  bool set = path && !curl_url_set(easy->address, CURLUPART_PATH, *path ? path : "/", 0) &&
+             !curl_url_set(easy->address, CURLUPART_QUERY, query ? query + 1 : NULL, 0);
+  free(cut);
+  return set ? easy->address : NULL;
+}
+
+/* The text is set even beside the parsed form: libcurl 7.88 sends a request again by its text. */
 static bool set_url(fo_easy *easy, const fo_url *url) {
+  curl_easy_setopt(easy->handle, CURLOPT_CURLU, parse_address(easy, url));
   if (!fo_bytes_size(&url->credentials))
     return !curl_easy_setopt(easy->handle, CURLOPT_URL, fo_url_text(url));
   fo_bytes text = {0};
@@ -121,21 +158,30 @@ static bool set_method(fo_easy *easy, const fo_request *request) {
   return !curl_easy_setopt(handle, CURLOPT_CUSTOMREQUEST, custom);
 }
 
-static bool set_headers(fo_easy *easy, const fo_bytes *headers) {
+static bool add_line(fo_bytes *nodes, const char *line) {
+  struct curl_slist node = {.data = (char *)line};
+  return fo_bytes_append(nodes, (const char *)&node, sizeof node);
+}
+
+/* The defaults go in the list because libcurl's options for them print each twice a request. */
+static bool set_headers(fo_easy *easy, const fo_request *request) {
+  static const struct curl_slist agent = {.data = (char *)"User-Agent: fanout"};
+  /* A server that compresses as it goes holds events back, and cannot tell a download's size. */
+  const char *codings = easy->paced ? "Accept-Encoding: identity" : fo_decoder_header;
   fo_bytes *nodes = &easy->header_nodes;
-  if (!fo_bytes_size(headers) && !nodes->memory)
-    return true;
   fo_bytes_clear(nodes);
-  size_t count = 0;
-  FO_EACH_STRING(line, headers) {
-    struct curl_slist node = {.data = (char *)line};
-    if (!fo_bytes_append(nodes, (const char *)&node, sizeof node))
+  if ((!fo_request_names(request, "user-agent") && !add_line(nodes, agent.data)) ||
+      (!fo_request_names(request, "accept-encoding") && !add_line(nodes, codings)))
+    return false;
+  FO_EACH_STRING(line, &request->headers) {
+    if (!add_line(nodes, line))
       return false;
-    count++;
   }
-  struct curl_slist *list = count ? (void *)nodes->memory : NULL;
-  for (size_t i = 1; i < count; i++)
+  struct curl_slist *list = (void *)nodes->memory;
+  for (size_t i = 1; i < fo_bytes_size(nodes) / sizeof *list; i++)
     list[i - 1].next = &list[i];
+  /* Only HTTPS is tunnelled, and only a tunnel has a request of its own for the proxy. */
+  curl_easy_setopt(easy->handle, CURLOPT_PROXYHEADER, request->url.secure ? &agent : NULL);
   return !curl_easy_setopt(easy->handle, CURLOPT_HTTPHEADER, list);
 }
 
@@ -144,8 +190,7 @@ bool fo_easy_load(fo_easy *easy, const fo_request *request, long connect_millise
     easy->connect_milliseconds = connect_milliseconds;
     curl_easy_setopt(easy->handle, CURLOPT_CONNECTTIMEOUT_MS, connect_milliseconds);
   }
-  return set_url(easy, &request->url) && set_method(easy, request) &&
-         set_headers(easy, &request->headers);
+  return set_url(easy, &request->url) && set_method(easy, request) && set_headers(easy, request);
 }
 
 fo_http_failure fo_easy_failure(CURLcode result, bool sent) {

@@ -19,6 +19,8 @@ typedef struct fo_easy {
   bool paced;
   bool plain_get; /* no other method, and no body, has been set */
   long connect_milliseconds;
+  CURLU *address;
+  fo_bytes origin;       /* the text that the scheme, host and port in `address` were parsed from */
   fo_bytes header_nodes; /* the curl_slist, which points into the request */
   char error[CURL_ERROR_SIZE];
 } fo_easy;

@@ -41,11 +41,17 @@ const char *fo_request_add_header(fo_request *request, const char *name, size_t 
   return stored ? NULL : fo_http_no_memory;
 }
 
-static const char *add_default(fo_request *request, const char *name, const char *value) {
+bool fo_request_names(const fo_request *request, const char *name) {
   FO_EACH_STRING(line, &request->headers) {
     if (fo_is_word(line, strcspn(line, ":;"), name))
-      return NULL;
+      return true;
   }
+  return false;
+}
+
+static const char *add_default(fo_request *request, const char *name, const char *value) {
+  if (fo_request_names(request, name))
+    return NULL;
   return fo_request_add_header(request, name, strlen(name), value, value ? strlen(value) : 0);
 }
 

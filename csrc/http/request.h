@@ -47,6 +47,9 @@ const char *fo_request_redirect(fo_request *request, int status, const char *loc
 
 bool fo_request_is(const fo_request *request, const char *method);
 
+/* Whether it has, or withholds, the header. `name` is in lower case. */
+bool fo_request_names(const fo_request *request, const char *name);
+
 /* Empties the request and keeps its memory. */
 void fo_request_reset(fo_request *request);
 void fo_request_free(fo_request *request);

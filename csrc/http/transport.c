@@ -413,7 +413,9 @@ int fo_transfer_start(fo_transport *transport, fo_transfer *transfer, const fo_r
                    (long)(lane->logs && (may_multiplex || destination.exclusive)));
 
   uint64_t now = uv_hrtime();
-  if (!request->idempotent || now - lane->used_at > PROBE_AFTER)
+  /* A poll of the loop finds closed connections as well as a probe does. */
+  uint64_t polled_at = uv_now(transport->connections.loop) * FO_MILLISECOND;
+  if (!request->idempotent || (now - lane->used_at > PROBE_AFTER && now - polled_at > PROBE_AFTER))
     fo_sockets_probe(lane);
   lane->used_at = now;
   if (!may_launch(lane, now) || launch(transfer, now))

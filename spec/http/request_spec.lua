@@ -250,6 +250,31 @@ describe("an HTTP request", function()
       assert.is_nil(request.target:find("[ \128-\255]"))
     end)
 
+    it("is sent the same whatever the request before it was", function()
+      local targets = {
+        { "/a/b?x=1&y=/2?", "/a/b?x=1&y=/2?" },
+        { "/a?x=1+2", "/a?x=1+2" },
+        { "/plain", "/plain" },
+        { "", "" },
+        { "?only=query", "?only=query" },
+        { "//double//", "//double//" },
+        { "/a/../b/./c", "/b/c" },
+        { "/signed?key=%2F%2f", "/signed?key=%2F%2f" },
+        { "/{a}|[b]^;c=@d?{e}|f", "/{a}|[b]^;c=@d?{e}|f" },
+      }
+      for _, before in ipairs({ "/earlier", "/earlier?z=9" }) do
+        for _, target in ipairs(targets) do
+          assert(http.get(site:url() .. before))
+          assert(http.get(site:url() .. target[1]))
+          assert.equal(site:url() .. target[2], site.upstream.origin .. site:last().target)
+        end
+      end
+      for _, no_path in ipairs({ "", "?only=query" }) do
+        assert(http.get(site:url({ body = "earlier" })))
+        assert.equal("ok", assert(http.get(site.upstream.origin .. no_path)).body)
+      end
+    end)
+
     it("may have an upper-case scheme", function()
       assert.equal("ok", assert(http.get((site:url():gsub("^http", "HTTP")))).body)
     end)
