@@ -80,7 +80,7 @@ void fo_wait_release(fo_task *task) {
 bool fo_wait_forsake(fo_task *task) {
   if (task->state == FO_TASK_WAITING)
     fo_wait_interrupt(task);
-  if (task->state == FO_TASK_WAITING && !task->wait->io)
+  if (task->wait && task->state == FO_TASK_WAITING && !task->wait->io)
     return false;
   fo_wait_complete(task);
   fo_task_resume(task);

@@ -358,11 +358,11 @@ end
 
 describe("the current task's signal", function()
   it("aborts when a child fails the task after its function has returned", function()
-    local signal
+    local current
     kit.raises(kit.run, function()
-      signal = fanout.signal.current()
+      current = fanout.signal.current()
       fanout.spawn(kit.raise_after(1, "child"))
     end)
-    assert.is_true(signal.aborted)
+    assert.is_true(current.aborted)
   end)
 end)
