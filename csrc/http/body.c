@@ -8,7 +8,7 @@ enum {
   LARGEST_RESERVATION = 8 << 20,  /* on the word of a Content-Length */
   REDIRECT_BODY_LIMIT = 64 << 10, /* past this, a new connection is cheaper than reading on */
   ERROR_BODY_LIMIT = 1 << 20,     /* for calls that do not otherwise keep a body in memory */
-  BACKLOG_LIMIT = 2 << 20,
+  BACKLOG_LIMIT = 1 << 20,
   DECODED_PIECE = 16 << 10
 };
 

@@ -33,7 +33,6 @@ struct fo_draft {
   void *owner;
   fo_bytes queued;
   ending queued_ending;
-  size_t writing;
   bool busy;
   int status;
   pid_t process;
@@ -224,7 +223,6 @@ static void start_step(fo_draft *draft) {
   draft->queued = spent;
   draft->step.ending = draft->queued_ending;
   draft->queued_ending = STAY_OPEN;
-  draft->writing = fo_bytes_size(&draft->step.bytes);
   draft->busy = true;
   fo_offload(draft->loop, &draft->work, run_step, step_done);
 }
@@ -253,7 +251,6 @@ static void step_done(uv_work_t *work, int status) {
   fo_draft_callback *stepped = draft->stepped;
   void *owner = draft->owner;
   draft->busy = false;
-  draft->writing = 0;
   if (draft->status == 0)
     draft->status = draft->step.status;
   advance(draft);
@@ -310,7 +307,7 @@ void fo_draft_cancel(fo_draft *draft) {
 }
 
 size_t fo_draft_backlog(const fo_draft *draft) {
-  return draft->status == 0 ? draft->writing + fo_bytes_size(&draft->queued) : 0;
+  return draft->status == 0 ? fo_bytes_size(&draft->queued) : 0;
 }
 
 bool fo_draft_idle(const fo_draft *draft) {

@@ -28,7 +28,8 @@ void fo_draft_commit(fo_draft *draft, bool durable);
 /* Fails the draft with UV_ECANCELED. It becomes idle once its descriptor is closed. */
 void fo_draft_cancel(fo_draft *draft);
 
-/* Bytes that are queued or being written. Bounding them is up to the owner. */
+/* Bytes that wait for the next step. Bounding them is up to the owner. Those being written, at most
+ * as many again, do not count: the owner would stand still for just as long as the pool works. */
 size_t fo_draft_backlog(const fo_draft *draft);
 
 /* Whether everything asked for so far has been done, or has failed. */
