@@ -60,7 +60,11 @@ describe("in a process of its own #standalone,", function()
           setmetatable({}, { __gc = fn })
         end
       end
-      collectgarbage("setpause", 0)
+      if _VERSION == "Lua 5.5" then
+        collectgarbage("param", "pause", 0)
+      else
+        collectgarbage("setpause", 0)
+      end
       local size = 5000
       for _ = 1, 20 do
         local socket = fanout.tcp()
