@@ -46,7 +46,7 @@ is_present() {
 
 # Debian 12 keeps OpenResty's LuaJIT, which its nginx module needs, under a second name.
 apt_name() {
-  if [[ $1 == *luajit* ]] && apt-cache show luajit2 2>/dev/null | grep -q '^Conflicts:.*luajit'; then
+  if [[ $1 == *luajit* ]] && grep -q '^Conflicts:.*luajit' <<<"$(apt-cache show luajit2 2>&1)"; then
     echo "${1/luajit/luajit2}"
   else
     echo "$1"
