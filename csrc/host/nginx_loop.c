@@ -14,6 +14,7 @@
 
 static struct {
   uv_loop_t *loop;
+  uv_async_t bell;
   uv_poll_t alarm;
   int alarm_fd;
   fo_time armed_for, slice_began;
@@ -25,9 +26,12 @@ uv_loop_t *fo_nginx_loop(void) {
 }
 
 static void arm(fo_time deadline) {
-  if (deadline >= worker.armed_for)
+  /* The bell costs less than a timer that is due, and nothing while it is still ringing. */
+  if (deadline <= 0)
+    uv_async_send(&worker.bell);
+  if (deadline <= 0 || deadline >= worker.armed_for)
     return;
-  worker.armed_for = deadline = deadline > 0 ? deadline : 1;
+  worker.armed_for = deadline;
   struct itimerspec time = {.it_value = {deadline / FO_SECOND, deadline % FO_SECOND}};
   timerfd_settime(worker.alarm_fd, TFD_TIMER_ABSTIME, &time, NULL);
 }
@@ -184,6 +188,7 @@ static int open_loop(const fo_ngx *ngx) {
   worker.alarm_fd = fd;
   worker.armed_for = FO_NEVER;
   fo_list_init(&worker.engines);
+  uv_async_init(loop, &worker.bell, NULL);
   uv_poll_init(loop, &worker.alarm, fd);
   uv_poll_start(&worker.alarm, UV_READABLE, alarm_rang);
   uv_run(loop, UV_RUN_NOWAIT);
