@@ -124,6 +124,17 @@ static void on_connected(fo_transfer *transfer) {
                    fo_after(call->active_at, call->rules.idle_timeout / 16), on_stall);
 }
 
+/* A part of the file, or none of it, is an answer only to a download that asked for that. */
+static bool withholds_file(const fo_call *call) {
+  const fo_request *request = &call->request;
+  if (call->rules.mode != FO_CALL_DOWNLOAD)
+    return false;
+  if (call->head.status == 304)
+    return !fo_request_names(request, "if-none-match") &&
+           !fo_request_names(request, "if-modified-since");
+  return call->head.status == 206 && !fo_request_names(request, "range");
+}
+
 static fo_fate fate_of(const fo_call *call) {
   const fo_rules *rules = &call->rules;
   int status = call->head.status;
@@ -133,7 +144,8 @@ static fo_fate fate_of(const fo_call *call) {
     return FO_FATE_FOLLOW;
   if (rules->accept == FO_ACCEPT_LISTED)
     return (rules->listed[status / 8] >> (status % 8)) & 1 ? FO_FATE_KEEP : FO_FATE_REJECT;
-  return status < 400 || rules->accept == FO_ACCEPT_ALL ? FO_FATE_KEEP : FO_FATE_REJECT;
+  bool accepted = rules->accept == FO_ACCEPT_ALL || (status < 400 && !withholds_file(call));
+  return accepted ? FO_FATE_KEEP : FO_FATE_REJECT;
 }
 
 static void on_draft_step(void *owner);

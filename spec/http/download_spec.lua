@@ -138,6 +138,8 @@ describe("http.download", function()
   describe("leaves the old file and no other after", function()
     local cases = {
       { "a refused status", "status", { status = 404 } },
+      { "a part that it did not ask for", "status", { status = 206 } },
+      { "a 304 to a request with no condition", "status", { status = 304 } },
       { "a short body", "network", { size = MIB, close = "body" } },
       { "a reset", "network", { size = MIB, reset = "body" } },
       { "a stall", "timeout", { size = MIB, stall = "body" }, { idle_timeout = 0.1 } },
