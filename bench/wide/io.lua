@@ -92,6 +92,9 @@ cases.shape("tcp, connections at once", 200, 1, function(count, servers)
   end, { limit = count })
 end)
 
+-- Debian's lua-redis runs on Lua 5.4, but is not installed for it.
+package.path = package.path .. ";/usr/share/lua/5.3/?.lua"
+
 cases.count("cluster pool:map", 200, function(count, servers)
   local pool = require("fanout.cluster").pool({
     name = "bench",
