@@ -144,7 +144,8 @@ fo_task *fo_task_current(lua_State *L, fo_engine *engine) {
 
 fo_task *fo_task_check_current(lua_State *L, fo_engine *engine, const char *call) {
   fo_task *task = fo_task_current(L, engine);
-  if (!task)
+  /* On LuaJIT a hook or a finalizer can run between a task's parking and its yield. */
+  if (!task || task->state != FO_TASK_RUNNING)
     fo_misuse(L, "%s: called outside a task; wrap the code in fanout.run", call);
   return task;
 }

@@ -217,3 +217,23 @@ describe("a coroutine that is left suspended inside a shield", function()
     end)
   end)
 end)
+
+describe("a hook that spawns at every instruction of a race #uninstrumented", function()
+  it("does not keep the loser from being cancelled", function()
+    kit.run(function()
+      local function spawn_one()
+        pcall(fanout.spawn, fanout.sleep, 20)
+      end
+      local owner = coroutine.running()
+      local entries = { kit.after(9), kit.after(1, "won") }
+      debug.sethook(function()
+        if coroutine.running() == owner then
+          spawn_one()
+        end
+      end, "", 1)
+      local winner = fanout.race(entries)
+      debug.sethook()
+      assert.same({ "won", 1 }, { winner, kit.elapsed() })
+    end)
+  end)
+end)
