@@ -223,6 +223,10 @@ end
 
 --- Kilobytes that the Lua heap holds once its garbage is gone, finalized objects included.
 function kit.memory()
+  -- A compiled trace keeps the closures that it has seen alive.
+  if jit then
+    jit.flush()
+  end
   for _ = 1, 3 do
     collectgarbage()
   end
