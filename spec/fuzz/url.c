@@ -46,7 +46,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   if (!fo_url_resolve(&url, &base, text, size))
     check(&url);
 
-  char shown[40];
+  char shown[40] = {0};
   fo_url_redact(text, size, shown, sizeof shown);
   assert(!has_control(shown, strlen(shown)) && !strchr(shown, '@'));
   fo_url_free(&url);
