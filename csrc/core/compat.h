@@ -17,9 +17,11 @@
 #endif
 
 /* Weak, so that plain Lua 5.1 loads the module far enough to be told that it is not supported. */
+/* NOLINTBEGIN(readability-redundant-declaration): LuaJIT's own headers have them, but not weak */
 LUA_API int lua_isyieldable(lua_State *L) __attribute__((weak));
 LUALIB_API void luaL_traceback(lua_State *L, lua_State *thread, const char *message, int level)
     __attribute__((weak));
+/* NOLINTEND(readability-redundant-declaration) */
 
 #define lua_rawlen lua_objlen
 
