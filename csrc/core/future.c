@@ -94,9 +94,7 @@ static int collect(lua_State *L, void *subject) {
     return fo_return_failure(L);
   }
   if (wait->end == SIGNALLED) {
-    fo_ref_push(L, wait->watch.ref);
-    fo_signal_push_error(L, -1);
-    lua_remove(L, -2);
+    fo_watch_push_error(L, &wait->watch);
     return fo_return_failure(L);
   }
   fo_ref_push(L, wait->future);

@@ -31,9 +31,8 @@ void fo_group_push_halt_error(lua_State *L, fo_group *group) {
   if (group->halted_by == FO_TIMED_OUT) {
     push_timeout(L, group);
   } else {
-    fo_ref_push(L, group->halted_by == FO_SIGNALLED ? group->signal.ref : group->options.stop.ref);
-    fo_signal_push_error(L, -1);
-    lua_remove(L, -2);
+    fo_watch_push_error(L,
+                        group->halted_by == FO_SIGNALLED ? &group->signal : &group->options.stop);
   }
   fo_ref_set(L, group->engine, &group->options.halt_error, -1);
 }

@@ -115,6 +115,12 @@ void fo_watch_start(lua_State *L, fo_watch *watch, int index, void (*fire)(fo_wa
   fo_list_append(&signal->watches, &watch->link);
 }
 
+void fo_watch_push_error(lua_State *L, const fo_watch *watch) {
+  fo_ref_push(L, watch->ref);
+  fo_signal_push_error(L, -1);
+  lua_remove(L, -2);
+}
+
 void fo_watch_stop(fo_watch *watch) {
   if (!watch->signal)
     return;
@@ -133,9 +139,7 @@ typedef struct signal_wait {
 } signal_wait;
 
 static int collect(lua_State *L, void *subject) {
-  fo_ref_push(L, ((signal_wait *)subject)->watch.ref);
-  fo_signal_push_error(L, -1);
-  lua_remove(L, -2);
+  fo_watch_push_error(L, &((signal_wait *)subject)->watch);
   return fo_return_failure(L);
 }
 

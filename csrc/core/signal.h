@@ -19,13 +19,16 @@ void fo_signal_push_error(lua_State *L, int index);
 typedef struct fo_watch {
   fo_link link;
   fo_signal *signal;
-  fo_ref ref; /* the signal, until fo_watch_stop: push it to call fo_signal_push_error */
+  fo_ref ref; /* the signal, until fo_watch_stop */
   void (*fire)(struct fo_watch *watch);
 } fo_watch;
 
 /* Watches the checked signal at `index`, and takes one ref. `fire` is called at most once, outside
  * libuv callbacks, and never for a signal that had aborted already. */
 void fo_watch_start(lua_State *L, fo_watch *watch, int index, void (*fire)(fo_watch *watch));
+
+/* fo_signal_push_error, for the watched signal. */
+void fo_watch_push_error(lua_State *L, const fo_watch *watch);
 
 /* Harmless when repeated. */
 void fo_watch_stop(fo_watch *watch);

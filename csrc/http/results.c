@@ -197,9 +197,7 @@ void fo_push_call_error(lua_State *L, const fo_job *job) {
   if (call->failure == FO_HTTP_FAILURE_MEMORY) {
     fo_raise_no_memory(L);
   } else if (call->failure == FO_HTTP_FAILURE_ABORTED) {
-    fo_ref_push(L, job->watch.ref);
-    fo_signal_push_error(L, lua_gettop(L));
-    lua_remove(L, -2);
+    fo_watch_push_error(L, &job->watch);
   } else if (call->failure == FO_HTTP_FAILURE_INVALID && !call->transfer.request) {
     fo_error_push(L, fo_call_engine(call), "invalid", "%s", call->reason);
   } else {
