@@ -1,20 +1,20 @@
 /* The module's one exported symbol. `require "fanout.core"` gives the functions of the host's C
  * half, and `open`, which takes the host's Lua half and returns everything else. Both may be
  * called again for one state, since busted reloads modules. */
-#include "core/bind.h"
-#include "core/defer.h"
-#include "core/error.h"
-#include "core/open.h"
-#include "core/pool.h"
-#include "core/signal_state.h"
-#include "core/span.h"
-#include "core/spawn.h"
-#include "host/nginx.h"
+#include "bind/bind.h"
+#include "bind/error.h"
+#include "debug/trace.h"
+#include "host/nginx/host.h"
 #include "host/standalone.h"
-#include "http/http.h"
-#include "io/fs.h"
-#include "io/tcp.h"
+#include "http/lua/api.h"
+#include "io/fs/fs.h"
+#include "io/net/tcp.h"
 #include "io/token.h"
+#include "signal/state.h"
+#include "task/defer.h"
+#include "task/open.h"
+#include "task/pool.h"
+#include "task/spawn.h"
 
 __attribute__((visibility("default"))) int luaopen_fanout_core(lua_State *L);
 

@@ -5,12 +5,12 @@
 #include <poll.h>
 #include <stdlib.h>
 
-#include "core/bind.h"
-#include "core/deadlock.h"
-#include "core/error.h"
-#include "core/loop.h"
-#include "core/root.h"
-#include "core/spawn.h"
+#include "bind/bind.h"
+#include "bind/error.h"
+#include "debug/deadlock.h"
+#include "sched/loop.h"
+#include "sched/root.h"
+#include "task/spawn.h"
 
 enum {
   MOST_SPARE_THREADS = 1024,

@@ -2,7 +2,7 @@
 #ifndef FO_STANDALONE_H
 #define FO_STANDALONE_H
 
-#include "core/host.h"
+#include "sched/host.h"
 
 extern const fo_host fo_standalone_host;
 

@@ -5,7 +5,7 @@
 
 #include <stdint.h>
 
-#include "io/buffer.h"
+#include "base/buffer.h"
 
 enum { FO_HEAD_BYTE_LIMIT = 256 << 10, FO_HEAD_FIELD_LIMIT = 1000 };
 #define FO_HEAD_LIMIT_TEXT "256 KiB or 1000 fields"

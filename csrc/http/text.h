@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-#include "io/buffer.h"
+#include "base/buffer.h"
 
 static inline bool fo_is_ascii(char c) {
   return (unsigned char)c < 128;

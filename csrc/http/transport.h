@@ -4,8 +4,8 @@
 #ifndef FO_HTTP_TRANSPORT_H
 #define FO_HTTP_TRANSPORT_H
 
-#include "http/easy.h"
-#include "http/shard.h"
+#include "http/curl/easy.h"
+#include "http/curl/pool.h"
 
 typedef struct fo_transport {
   fo_connections connections;

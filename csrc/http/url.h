@@ -3,7 +3,7 @@
 #ifndef FO_HTTP_URL_H
 #define FO_HTTP_URL_H
 
-#include "io/buffer.h"
+#include "base/buffer.h"
 
 enum { FO_URL_LIMIT = 65536 };
 

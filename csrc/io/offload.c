@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
-#include "core/loop.h"
+#include "sched/loop.h"
 
 /* The process in which the pool was last used. Like the pool, it belongs to no Lua state. */
 static _Atomic pid_t pool_process;

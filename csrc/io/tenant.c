@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "core/loop.h"
+#include "sched/loop.h"
 
 typedef struct tenancy {
   fo_service service;

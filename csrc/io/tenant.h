@@ -3,7 +3,7 @@
 #ifndef FO_TENANT_H
 #define FO_TENANT_H
 
-#include "core/engine.h"
+#include "sched/engine.h"
 
 /* Initialise `link` with fo_list_init, and leave with fo_list_remove. */
 typedef struct fo_tenant {

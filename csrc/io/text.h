@@ -4,8 +4,8 @@
 
 #include <string.h>
 
-#include "core/bind.h"
-#include "io/buffer.h"
+#include "base/buffer.h"
+#include "bind/bind.h"
 
 #if FO_LUAJIT
 

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "core/bind.h"
-#include "core/error.h"
+#include "bind/bind.h"
+#include "bind/error.h"
 
 static int token(lua_State *L) {
   uint64_t halves[2];

@@ -2,7 +2,7 @@
 #ifndef FO_TOKEN_H
 #define FO_TOKEN_H
 
-#include "core/engine.h"
+#include "sched/engine.h"
 
 void fo_token_open(lua_State *L, fo_engine *engine);
 

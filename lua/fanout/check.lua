@@ -1,5 +1,5 @@
 -- Checks the arguments of the calls that are written in Lua. A wrong one raises at the caller's line.
-local engine = require("fanout.engine")
+local engine = require("fanout.internal.engine")
 
 local check = {}
 

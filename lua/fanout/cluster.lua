@@ -6,7 +6,7 @@
 local Lease = require("fanout.cluster.lease")
 local Store = require("fanout.cluster.store")
 local check = require("fanout.check")
-local engine = require("fanout.engine")
+local engine = require("fanout.internal.engine")
 local fanout = require("fanout")
 
 local FIRST_PAUSE, LONGEST_PAUSE = 0.02, 0.1

@@ -1,5 +1,5 @@
 -- Files, read and written off the event loop.
-local native = require("fanout.engine").fs
+local native = require("fanout.internal.engine").fs
 
 local fs = {}
 

@@ -1,5 +1,5 @@
 -- The public API. Nearly all of it is the engine's; fanout/types.lua describes it for editors.
-local engine = require("fanout.engine")
+local engine = require("fanout.internal.engine")
 
 local is_error, note_error = engine.is_error, engine.note_error
 local raise_shield, lower_shield = engine.raise_shield, engine.lower_shield

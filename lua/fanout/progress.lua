@@ -1,6 +1,6 @@
 -- fanout.progress: an `on_progress` callback that draws one line on stderr, if that is a terminal.
 local check = require("fanout.check")
-local engine = require("fanout.engine")
+local engine = require("fanout.internal.engine")
 local fanout = require("fanout")
 
 local BAR_WIDTH = 24

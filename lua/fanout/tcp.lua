@@ -11,6 +11,6 @@
 ---@field close fun(self: fanout.Socket): 1
 
 ---@type fun(): fanout.Socket
-local tcp = require("fanout.engine").tcp
+local tcp = require("fanout.internal.engine").tcp
 
 return tcp

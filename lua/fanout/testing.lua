@@ -1,6 +1,6 @@
 --- The test kit: a virtual clock, and a scripted network under the real HTTP client.
 local call = require("fanout.http.call")
-local engine = require("fanout.engine")
+local engine = require("fanout.internal.engine")
 local fanout = require("fanout")
 local routes = require("fanout.http.routes")
 

@@ -1,10 +1,10 @@
 -- fanout.trace: writes the spans that the engine recorded in the Chrome trace event format.
 local check = require("fanout.check")
-local engine = require("fanout.engine")
+local engine = require("fanout.internal.engine")
 local failure = require("fanout.policy.failure")
 local fanout = require("fanout")
 local fs = require("fanout.fs")
-local values = require("fanout.values")
+local values = require("fanout.internal.values")
 
 -- A queued task takes up a row, so past this many tasks the time queued is only given as a number.
 local MOST_TASKS_WITH_QUEUE = 1000

@@ -4,10 +4,10 @@
 
 #define FO_BROTLI
 #define FO_ZSTD
+#include "base/buffer.c"
 #include "http/decoder.c"
 #include "http/head.c"
 #include "http/url.c"
-#include "io/buffer.c"
 
 enum { ENOUGH = 1 << 18 };
 

@@ -1,8 +1,8 @@
 /* Feeds arbitrary lines to the parser of response heads, and checks what it makes of them. */
 #include <assert.h>
 
+#include "base/buffer.c"
 #include "http/head.c"
-#include "io/buffer.c"
 
 static void check_fields(const fo_head *head) {
   int count = 0;

@@ -2,7 +2,7 @@
  * first two bytes choose the size of a piece and the limit on a line. */
 #include <stdint.h>
 
-#include "io/buffer.c" // NOLINT(bugprone-suspicious-include)
+#include "base/buffer.c" // NOLINT(bugprone-suspicious-include)
 
 typedef struct scan {
   const char *next, *end;

@@ -2,8 +2,8 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "base/buffer.c"
 #include "http/head.c"
-#include "io/buffer.c"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   fo_bytes line = {0};

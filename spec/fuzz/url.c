@@ -4,8 +4,8 @@
 #include <stdint.h>
 #include <stdlib.h>
 
+#include "base/buffer.c"
 #include "http/url.c"
-#include "io/buffer.c"
 
 static void check_against_libcurl(const fo_url *url) {
   fo_bytes text = {0};

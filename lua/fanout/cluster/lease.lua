@@ -1,8 +1,8 @@
 -- One call's claim on a shared slot: asking Redis for it, renewing it, and giving it back.
-local engine = require("fanout.engine")
+local engine = require("fanout.internal.engine")
 local fanout = require("fanout")
 local scripts = require("fanout.cluster.scripts")
-local values = require("fanout.values")
+local values = require("fanout.internal.values")
 
 -- Shares of the lease time. What is left after TRUSTED is for the work to unwind in.
 local RENEW_AFTER, RETRY_AFTER, TRUSTED = 1 / 3, 1 / 10, 0.8

@@ -2,7 +2,7 @@
 --- the caller's functions, which C cannot do because they may wait.
 local check = require("fanout.check")
 local encode = require("fanout.http.encode")
-local engine = require("fanout.engine")
+local engine = require("fanout.internal.engine")
 local fanout = require("fanout")
 local response = require("fanout.http.response")
 

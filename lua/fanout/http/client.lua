@@ -2,7 +2,7 @@
 local call = require("fanout.http.call")
 local check = require("fanout.check")
 local encode = require("fanout.http.encode")
-local engine = require("fanout.engine")
+local engine = require("fanout.internal.engine")
 
 ---@class fanout.http.Defaults: fanout.http.Options
 ---@field base_url? string what a URL without a scheme is appended to

@@ -1,6 +1,6 @@
 --- Query strings, forms and JSON.
 local check = require("fanout.check")
-local engine = require("fanout.engine")
+local engine = require("fanout.internal.engine")
 local fanout = require("fanout")
 
 local encode = {}

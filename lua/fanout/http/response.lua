@@ -1,6 +1,6 @@
 --- The methods of responses. C builds the tables.
 local encode = require("fanout.http.encode")
-local engine = require("fanout.engine")
+local engine = require("fanout.internal.engine")
 local fanout = require("fanout")
 
 ---@class fanout.http.Response

@@ -1,6 +1,6 @@
 --- The routes of fanout.testing: which scripted reply a request gets, in the form that C plays.
 local check = require("fanout.check")
-local engine = require("fanout.engine")
+local engine = require("fanout.internal.engine")
 
 ---@class fanout.testing.Reply
 ---@field status? integer 200 by default

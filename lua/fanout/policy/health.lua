@@ -2,7 +2,7 @@
 --
 -- Nothing here means "in flight". It is all counts and times, so a call that never reports back,
 -- as when its nginx request dies, leaves nothing stuck.
-local engine = require("fanout.engine")
+local engine = require("fanout.internal.engine")
 local failure = require("fanout.policy.failure")
 local fanout = require("fanout")
 

@@ -2,13 +2,13 @@
 local Health = require("fanout.policy.health")
 local check = require("fanout.check")
 local encode = require("fanout.http.encode")
-local engine = require("fanout.engine")
+local engine = require("fanout.internal.engine")
 local failure = require("fanout.policy.failure")
 local fanout = require("fanout")
 local http = require("fanout.http")
 local http_call = require("fanout.http.call")
 local response = require("fanout.http.response")
-local values = require("fanout.values")
+local values = require("fanout.internal.values")
 
 ---@class fanout.Attempt
 ---@field mirror string its base URL, without credentials

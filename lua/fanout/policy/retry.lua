@@ -2,7 +2,7 @@
 local check = require("fanout.check")
 local failure = require("fanout.policy.failure")
 local fanout = require("fanout")
-local values = require("fanout.values")
+local values = require("fanout.internal.values")
 
 ---@class fanout.RetryOptions
 ---@field attempts? number in all (3)

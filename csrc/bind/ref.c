@@ -1,0 +1,84 @@
+/* Anchors. The engine frees the list of spare slots; the slots go with the registry. */
+#include "bind/ref.h"
+
+#include <stdlib.h>
+
+#include "bind/error.h"
+
+void fo_refs_grow(lua_State *L, fo_engine *engine, int count) {
+  fo_anchors *anchors = &engine->anchors;
+  luaL_checkstack(L, 2, NULL);
+  while (anchors->spare_count < count) {
+    /* Room for every slot ever made means that dropping one cannot fail. */
+    if (anchors->total == anchors->capacity) {
+      int capacity = anchors->capacity ? anchors->capacity * 2 : 64;
+      fo_ref *spare = realloc(anchors->spare, (size_t)capacity * sizeof *spare);
+      if (!spare)
+        fo_raise_no_memory(L);
+      anchors->spare = spare;
+      anchors->capacity = capacity;
+    }
+    lua_pushboolean(L, false);
+    fo_ref ref = luaL_ref(L, LUA_REGISTRYINDEX);
+    anchors->spare[anchors->spare_count++] = ref;
+    anchors->total++;
+  }
+}
+
+void fo_ref_set(lua_State *L, fo_engine *engine, fo_ref *ref, int index) {
+  fo_ref taken = fo_ref_take(L, engine, index);
+  fo_ref_drop(engine, ref);
+  *ref = taken;
+}
+
+bool fo_ref_holds(lua_State *L, fo_ref ref, int index) {
+  fo_ref_push(L, ref);
+  bool same = lua_rawequal(L, index < 0 ? index - 1 : index, -1);
+  lua_pop(L, 1);
+  return same;
+}
+
+void fo_pack(lua_State *L, int index, int count) {
+  luaL_checkstack(L, 2, NULL);
+  lua_createtable(L, count, 0);
+  for (int i = 0; i < count; i++) {
+    lua_pushvalue(L, index + i);
+    lua_rawseti(L, -2, i + 1);
+  }
+}
+
+void fo_unpack(lua_State *L, int count) {
+  luaL_checkstack(L, count + LUA_MINSTACK, "too many values");
+  int table = lua_gettop(L);
+  for (int i = 1; i <= count; i++)
+    lua_rawgeti(L, table, i);
+  lua_remove(L, table);
+}
+
+int fo_values_prepare(lua_State *L, int index) {
+  int count = lua_gettop(L) - index + 1;
+  if (count > 2) {
+    fo_pack(L, index, count);
+    lua_insert(L, index + 2);
+    lua_settop(L, index + 2);
+  }
+  return count;
+}
+
+int fo_values_push(lua_State *L, const fo_values *values) {
+  if (values->count == 1 || values->count == 2)
+    fo_ref_push(L, values->first);
+  if (values->count > 1)
+    fo_ref_push(L, values->rest);
+  if (values->count > 2)
+    fo_unpack(L, values->count);
+  return values->count;
+}
+
+void fo_values_push_second(lua_State *L, const fo_values *values) {
+  fo_ref_push(L, values->rest);
+  if (values->count > 2) {
+    lua_rawgeti(L, -1, 2);
+    lua_remove(L, -2);
+  }
+}

@@ -1,0 +1,137 @@
+/* The clock and its timers. A timer's memory belongs to whoever armed it. */
+#include "sched/clock.h"
+
+#include <time.h>
+
+/* The coarse clock is a few times cheaper to read, and behind by a kernel tick or two. */
+#define COARSE_LAG (50 * FO_MILLISECOND)
+
+static fo_time read_clock(clockid_t id) {
+  struct timespec time;
+  clock_gettime(id, &time);
+  return time.tv_sec * FO_SECOND + time.tv_nsec;
+}
+
+fo_time fo_system_time(void) {
+  return read_clock(CLOCK_MONOTONIC);
+}
+
+fo_time fo_roughly_now(const fo_engine *engine) {
+  const fo_clock *clock = &engine->clock;
+  return clock->virtual_runs ? clock->frozen : read_clock(CLOCK_MONOTONIC_COARSE) + clock->offset;
+}
+
+bool fo_clock_due(const fo_engine *engine) {
+  fo_time next = fo_clock_next(engine);
+  return next != FO_NEVER && next - COARSE_LAG <= fo_roughly_now(engine) && next <= fo_now(engine);
+}
+
+fo_time fo_now(const fo_engine *engine) {
+  const fo_clock *clock = &engine->clock;
+  return clock->virtual_runs ? clock->frozen : fo_system_time() + clock->offset;
+}
+
+fo_time fo_duration(double seconds) {
+  /* Half the range, about 146 years, leaves the clock room to run after the longest wait. */
+  const double longest = fo_seconds(FO_NEVER / 2);
+  if (seconds >= longest)
+    return FO_NEVER;
+  return seconds > 0 ? (fo_time)(seconds * (double)FO_SECOND + 0.5) : 0;
+}
+
+void fo_timer_stop(fo_engine *engine, fo_timer *timer) {
+  if (timer->state == FO_TIMER_IDLE)
+    return;
+  fo_heap_remove(&engine->clock.timers, &timer->node);
+  if (timer->state == FO_TIMER_FOREGROUND)
+    engine->clock.foreground--;
+  timer->state = FO_TIMER_IDLE;
+}
+
+void fo_timer_start_background(fo_engine *engine, fo_timer *timer, fo_time deadline,
+                               fo_timer_callback *fire) {
+  fo_timer_stop(engine, timer);
+  if (deadline == FO_NEVER)
+    return;
+  timer->node.key = deadline;
+  timer->node.order = ++engine->sequence;
+  timer->fire = fire;
+  timer->state = FO_TIMER_BACKGROUND;
+  fo_heap_insert(&engine->clock.timers, &timer->node);
+}
+
+void fo_timer_start(fo_engine *engine, fo_timer *timer, fo_time deadline, fo_timer_callback *fire) {
+  fo_timer_start_background(engine, timer, deadline, fire);
+  if (fo_timer_armed(timer)) {
+    timer->state = FO_TIMER_FOREGROUND;
+    engine->clock.foreground++;
+  }
+}
+
+void fo_clock_fire(fo_engine *engine, uint64_t horizon) {
+  fo_heap *timers = &engine->clock.timers;
+  if (!fo_clock_due(engine))
+    return;
+  fo_time now = fo_now(engine);
+  while (timers->least && timers->least->key <= now && timers->least->order <= horizon) {
+    fo_timer *timer = FO_CONTAINER(timers->least, fo_timer, node);
+    fo_timer_stop(engine, timer);
+    timer->fire(engine, timer);
+  }
+}
+
+fo_time fo_clock_idle(fo_engine *engine, bool busy) {
+  fo_clock *clock = &engine->clock;
+  fo_time next = fo_clock_next(engine);
+  if (clock->virtual_runs && busy && !clock->idle_since)
+    clock->idle_since = fo_system_time();
+  if (next == FO_NEVER)
+    return FO_NEVER;
+  if (clock->virtual_runs && !busy && next > clock->frozen)
+    clock->frozen = next;
+  fo_time now = fo_now(engine);
+  return next > now ? next - now : 0;
+}
+
+void fo_clock_wake(fo_engine *engine) {
+  fo_clock *clock = &engine->clock;
+  if (!clock->idle_since)
+    return;
+  fo_time reached = fo_after(clock->frozen, fo_system_time() - clock->idle_since);
+  fo_time next = fo_clock_next(engine);
+  if (next > clock->frozen)
+    clock->frozen = reached < next ? reached : next;
+  clock->idle_since = 0;
+}
+
+void fo_clock_enter_virtual(fo_engine *engine) {
+  fo_clock *clock = &engine->clock;
+  if (!clock->virtual_runs) {
+    /* A start that a Lua number holds exactly makes whole-second differences exact too. */
+    const fo_time step = FO_SECOND / 512;
+    fo_time now = fo_now(engine);
+    clock->frozen = fo_after(now, step - now % step);
+    clock->random = 0;
+  }
+  clock->virtual_runs++;
+}
+
+void fo_clock_leave_virtual(fo_engine *engine) {
+  fo_clock *clock = &engine->clock;
+  if (--clock->virtual_runs)
+    return;
+  clock->offset = clock->frozen - fo_system_time();
+  clock->idle_since = 0;
+}
+
+double fo_clock_random(fo_engine *engine) {
+  uint64_t bits = 0;
+  if (fo_clock_virtual(engine)) {
+    /* Multiples of the golden ratio spread evenly, however few are drawn. */
+    engine->clock.random += UINT64_C(0x9E3779B97F4A7C15);
+    bits = engine->clock.random;
+  } else {
+    uv_random(NULL, NULL, &bits, sizeof bits, 0, NULL);
+  }
+  return (double)(bits >> 11) * 0x1p-53;
+}

@@ -1,0 +1,160 @@
+/* The loop's life: made at first use, dropped after a fork, closed with the engine. The host owns
+ * the loop; each service frees itself. */
+#include "sched/loop.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "sched/host.h"
+#include "sched/wait.h"
+
+typedef struct owned_loop {
+  uv_loop_t loop;
+  uv_timer_t keeper; /* libuv does not poll a loop that has no active handle */
+  bool inherited;    /* work that the parent's threads were doing never ends here */
+} owned_loop;
+
+/* Written only in a new child, which has one thread. */
+static unsigned process_forks;
+
+static void count_fork(void) {
+  process_forks++;
+}
+
+__attribute__((constructor)) static void watch_forks(void) {
+  pthread_atfork(NULL, NULL, count_fork);
+}
+
+/* libuv aborts the process if it finds no descriptors while it sets up its first loop. */
+static int check_descriptors(void) {
+  enum { NEEDED = 8 };
+  int opened[NEEDED];
+  int count = 0;
+  while (count < NEEDED && (opened[count] = eventfd(0, EFD_CLOEXEC)) >= 0)
+    count++;
+  int status = count == NEEDED ? 0 : -errno;
+  while (count > 0)
+    close(opened[--count]);
+  return status;
+}
+
+static void never_called(uv_timer_t *keeper) {
+  (void)keeper;
+}
+
+int fo_loop_new(uv_loop_t **made) {
+  int status = check_descriptors();
+  if (status)
+    return status;
+  owned_loop *owned = calloc(1, sizeof *owned);
+  status = owned ? uv_loop_init(&owned->loop) : UV_ENOMEM;
+  if (status) {
+    free(owned);
+    return status;
+  }
+  uv_timer_init(&owned->loop, &owned->keeper);
+  uv_timer_start(&owned->keeper, never_called, UINT64_MAX, 0);
+  *made = &owned->loop;
+  return 0;
+}
+
+void fo_loop_free(uv_loop_t *loop) {
+  owned_loop *owned = FO_CONTAINER(loop, owned_loop, loop);
+  uv_close((uv_handle_t *)&owned->keeper, NULL);
+  /* Thread-pool work that has started cannot be stopped, and reports to this loop. */
+  uv_run(loop, owned->inherited ? UV_RUN_NOWAIT : UV_RUN_DEFAULT);
+  if (uv_loop_close(loop) == 0)
+    free(owned);
+}
+
+int fo_engine_loop(fo_engine *engine, uv_loop_t **loop) {
+  fo_loop_check_fork(engine);
+  if (!engine->loop) {
+    int status = engine->closed ? UV_ECANCELED : engine->host->open_loop(engine);
+    if (status)
+      return status;
+    engine->forks = process_forks;
+  }
+  *loop = engine->loop;
+  return 0;
+}
+
+fo_service *fo_service_find(fo_engine *engine, const fo_service_kind *kind) {
+  FO_EACH(link, &engine->services) {
+    fo_service *service = FO_CONTAINER(link, fo_service, link);
+    if (service->kind == kind)
+      return service;
+  }
+  return NULL;
+}
+
+void fo_service_add(fo_engine *engine, fo_service *service, const fo_service_kind *kind) {
+  service->kind = kind;
+  fo_list_prepend(&engine->services, &service->link);
+}
+
+static void close_services(fo_engine *engine) {
+  for (fo_link *link; (link = fo_list_shift(&engine->services));) {
+    fo_service *service = FO_CONTAINER(link, fo_service, link);
+    service->kind->close(service);
+  }
+}
+
+void fo_loop_close(fo_engine *engine) {
+  close_services(engine);
+  if (engine->loop)
+    engine->host->close_loop(engine);
+  engine->loop = NULL;
+}
+
+void fo_loop_nudge(fo_engine *engine) {
+  if (engine->host->nudge && !engine->closed)
+    engine->host->nudge(engine);
+}
+
+bool fo_loop_changed(uv_loop_t *loop) {
+#if UV_VERSION_HEX < 0x012c02
+  /* Before 1.44.2 the timeout does not tell of watchers that epoll has yet to hear of. */
+  if (loop->watcher_queue[0] != (void *)&loop->watcher_queue)
+    return true;
+#endif
+  return uv_backend_timeout(loop) == 0;
+}
+
+void fo_loop_turn(fo_engine *engine, bool poll) {
+  /* A loop that always has more to do must not keep the tasks from running. */
+  enum { MOST_PASSES = 4 };
+  for (int pass = 0; pass < MOST_PASSES; pass++) {
+    for (fo_link *link; (link = fo_list_shift(&engine->chores));) {
+      fo_chore *chore = FO_CONTAINER(link, fo_chore, link);
+      chore->run(chore);
+    }
+    if (!engine->loop || !(poll || fo_loop_changed(engine->loop)))
+      return;
+    uv_run(engine->loop, UV_RUN_NOWAIT);
+    poll = false;
+  }
+}
+
+void fo_loop_check_fork(fo_engine *engine) {
+  if (!engine->loop || engine->forks == process_forks)
+    return;
+  engine->forks = process_forks;
+  /* From here on, stopping a watcher leaves the parent's epoll set alone. */
+  uv_loop_fork(engine->loop);
+  /* libuv leaves these as the parent's pool threads had them. A wake-up that is still marked as
+   * pending, but went to the parent's descriptor, would swallow every later one. */
+  engine->loop->wq_async.pending = 0;
+  uv_mutex_init(&engine->loop->wq_mutex);
+  FO_EACH(link, &engine->services) {
+    fo_service *service = FO_CONTAINER(link, fo_service, link);
+    if (service->kind->forked)
+      service->kind->forked(service);
+  }
+  fo_waits_fail_io(engine);
+  close_services(engine);
+  FO_CONTAINER(engine->loop, owned_loop, loop)->inherited = true;
+}

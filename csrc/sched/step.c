@@ -1,0 +1,144 @@
+/* A task's way from queued to ended: its function, then its children, then its deferred functions.
+ */
+#include "bind/error.h"
+#include "debug/trace.h"
+#include "sched/host.h"
+#include "sched/resource.h"
+#include "sched/root.h"
+#include "signal/state.h"
+#include "task/defer.h"
+#include "task/spawn.h"
+
+static void fix_outcome(lua_State *L, fo_task *task) {
+  if (task->wait)
+    fo_wait_release(task);
+  if (task->cause && !fo_result_failed(&task->result)) {
+    fo_result_clear(task->root, &task->result);
+    task->result.outcome = FO_CANCELLED;
+  }
+  task->state = FO_TASK_DEFERRING;
+  if (!task->extras)
+    return;
+  fo_spawn_claim_failures(task);
+  if (task->extras->signal)
+    fo_signal_close_task(L, task);
+}
+
+void fo_task_advance(lua_State *L, fo_task *task) {
+  fo_engine *engine = fo_task_engine(task);
+  while (task && task->state >= FO_TASK_JOINING && fo_list_empty(&task->children)) {
+    if (task->state == FO_TASK_JOINING)
+      fix_outcome(L, task);
+    if (task->extras && fo_deferred_start(L, task))
+      break;
+    task->state = FO_TASK_ENDED;
+    if (task->result.outcome != FO_SUCCEEDED && !fo_list_empty(&task->resources))
+      fo_resources_close(&task->resources);
+    if (fo_span_of(task))
+      fo_span_close(L, task);
+    fo_task *parent = task->parent;
+    task->role->ended(L, task);
+    task = parent;
+  }
+  fo_flush(L, engine);
+}
+
+bool fo_task_settle(lua_State *L, fo_task *task) {
+  const fo_role *role = task->role;
+  if (task->state == FO_TASK_QUEUED) {
+    if (!task->cause && !(role->withdrawn && role->withdrawn(task)))
+      return false;
+    fo_list_remove(&task->ready);
+    fo_result_clear(task->root, &task->result);
+    task->result.outcome = FO_CANCELLED;
+  } else {
+    if (!role->woken)
+      return false;
+    fo_task_resume(task);
+    role->woken(L, task);
+    fo_wait_release(task);
+  }
+  task->state = FO_TASK_DEFERRING;
+  fo_task_advance(L, task);
+  return true;
+}
+
+int fo_task_launch(lua_State *L, fo_task *task) {
+  fo_engine *engine = fo_task_engine(task);
+  fo_list_remove(&task->ready);
+  task->state = FO_TASK_RUNNING;
+  task->started = true;
+  if (fo_span_of(task))
+    fo_span_start(L, task);
+  task->role->push_function(L, task);
+  fo_ref_push(L, engine->message_handler);
+  return 2 + task->role->push_arguments(L, task);
+}
+
+void fo_task_resume(fo_task *task) {
+  fo_list_remove(&task->ready);
+  task->state = FO_TASK_RUNNING;
+}
+
+static void leave_function(fo_task *task) {
+  if (task->wait || task->state != FO_TASK_RUNNING)
+    fo_wait_forsake(task);
+  task->state = FO_TASK_JOINING;
+  if (task->shields)
+    fo_task_drop_shields(task);
+}
+
+static void take_values(lua_State *L, fo_task *task, int index) {
+  int count = fo_values_prepare(L, index);
+  /* A task that a child has failed is cancelled as well, so its result is safe here. */
+  if (task->cause)
+    return;
+  bool failed = fo_is_failure(L, index, count);
+  fo_values_take(L, fo_task_engine(task), &task->result.values, index, count);
+  task->result.outcome = failed ? FO_RETURNED_FAILURE : FO_SUCCEEDED;
+  if (failed && !fo_list_empty(&task->children)) {
+    task->failed_itself = true;
+    lua_pushvalue(L, index + 1);
+    fo_task_abort(L, task);
+  }
+}
+
+static void take_error(lua_State *L, fo_task *task) {
+  fo_engine *engine = fo_task_engine(task);
+  if (task->cause &&
+      (fo_cause_is_error(L, task->cause, -1) || fo_is_error(L, engine, -1, "cancelled")))
+    return;
+  fo_ref *traceback = &fo_task_extras(L, task)->traceback;
+  fo_result result = {.outcome = FO_RAISED, .failure = fo_failure_new(L, engine, -1, traceback)};
+  if (task->cause) {
+    fo_failure_lose(task->root, result.failure);
+    return;
+  }
+  task->failed_itself = true;
+  fo_task_fail(L, task, &result);
+}
+
+void fo_task_returned(lua_State *L, fo_task *task, int count) {
+  int status = lua_gettop(L) - count + 1;
+  leave_function(task);
+  if (lua_toboolean(L, status))
+    take_values(L, task, status + 1);
+  else
+    take_error(L, task);
+  lua_settop(L, status - 1);
+  fo_task_advance(L, task);
+}
+
+void fo_task_lost(lua_State *L, fo_task *task, const char *why) {
+  leave_function(task);
+  if (why) {
+    lua_pushstring(L, why);
+    take_error(L, task);
+    lua_pop(L, 1);
+  } else if (fo_task_deserted(task)) {
+    lua_pushliteral(L, "fanout: a task swallowed 1000 cancellations and was abandoned; "
+                       "use fanout.pcall, which lets cancellation through");
+    fo_report(L, task);
+  }
+  fo_task_advance(L, task);
+}
