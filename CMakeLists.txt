@@ -6,6 +6,7 @@ set(LUA_INCDIR "" CACHE PATH "Folder that holds lua.h")
 set(LIBDIR "" CACHE PATH "Where C modules are installed")
 set(LUADIR "" CACHE PATH "Where Lua modules are installed")
 option(FANOUT_WERROR "Treat warnings as errors" OFF)
+option(FANOUT_ASSERT "Check invariants at run time" OFF)
 
 if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
   message(FATAL_ERROR "fanout runs on Linux only.")
@@ -66,6 +67,7 @@ target_link_libraries(core PRIVATE Threads::Threads ${CMAKE_DL_LIBS} m)
 target_include_directories(core PRIVATE csrc)
 target_include_directories(core SYSTEM BEFORE PRIVATE "${LUA_INCDIR}")
 target_compile_definitions(core PRIVATE _GNU_SOURCE)
+target_compile_options(core PRIVATE $<IF:$<BOOL:${FANOUT_ASSERT}>,-UNDEBUG,-DNDEBUG>)
 set_target_properties(
   core
   PROPERTIES PREFIX ""

@@ -16,7 +16,7 @@ local LUA_PATH = "lua/?.lua;lua/?/init.lua;./?.lua;"
 ---@param ... string|number
 ---@return (string|number)[]
 local function lua_command(program, variant, ...)
-  local cpath = ("LUA_CPATH=build/%s/?.so;;"):format(variant)
+  local cpath = ("LUA_CPATH=build/%s-release/?.so;;"):format(variant)
   return { "env", "LUA_PATH=" .. LUA_PATH .. ";", cpath, "prlimit", "--nofile=16384", program, ... }
 end
 
@@ -45,7 +45,7 @@ load_module /usr/lib/nginx/modules/ngx_http_lua_module.so;
 
 local LUA_SERVER = [[
 lua_package_path "%s;";
-lua_package_cpath "build/luajit/?.so;;";
+lua_package_cpath "build/luajit-release/?.so;;";
 lua_socket_pool_size 4096;
 lua_max_pending_timers 200000;
 lua_max_running_timers 4096;

@@ -157,6 +157,17 @@ function process.main(main)
   exit(ok and result and 0 or 1)
 end
 
+---@param folder string
+---@return string[] names of the Lua files in it, sorted, without their ending
+function process.modules(folder)
+  local names = {}
+  for file in uv.fs_scandir_next, assert(uv.fs_scandir(folder)) do
+    names[#names + 1] = file:match("^(.+)%.lua$")
+  end
+  table.sort(names)
+  return names
+end
+
 ---@param name string
 ---@param text string
 ---@return string path

@@ -8,7 +8,8 @@ local report = require("bench.harness.report")
 local sample = require("bench.harness.sample")
 local work = require("bench.get.work")
 
-local GROUPS = { "tasks", "combinators", "signals", "policies", "http", "io" }
+-- Every other file in bench/wide is a group of cases.
+local NOT_GROUPS = { init = true, kit = true }
 
 -- Leaving the processor's caches costs up to about this much; a quadratic step costs up to 10x.
 local MOST_GROWTH = 2
@@ -173,10 +174,12 @@ return function(settings)
   write_files()
   local server = origin.start(directives)
   local servers = { server.url, server.https, server.http2, server.ca_file, start_redis() }
-  for _, group in ipairs(GROUPS) do
-    local ok, failure = pcall(run_group, settings, group, servers)
-    if not ok then
-      report.failure(group, failure)
+  for _, group in ipairs(process.modules("bench/wide")) do
+    if not NOT_GROUPS[group] then
+      local ok, failure = pcall(run_group, settings, group, servers)
+      if not ok then
+        report.failure(group, failure)
+      end
     end
   end
   run_stream(settings)

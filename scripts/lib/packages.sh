@@ -15,12 +15,14 @@ has_module_file() {
 # Asks for the thing itself, not for its Debian package, so that a copy from elsewhere counts.
 is_present() {
   case $1 in
-    build-essential) has cc && has make ;;
+    build-essential) has cc && has c++ && has make ;;
     liblua5.4-dev) pkg-config lua5.4 ;;
     libluajit-5.1-dev) pkg-config luajit ;;
     libuv1-dev) pkg-config libuv ;;
     libcurl4-openssl-dev) pkg-config libcurl ;;
     nettle-dev) pkg-config nettle ;;
+    libsimdjson-dev) pkg-config simdjson ;;
+    libssl-dev) pkg-config openssl ;;
     zlib1g-dev) pkg-config zlib ;;
     libbrotli-dev) pkg-config libbrotlidec ;;
     libzstd-dev) pkg-config libzstd ;;
@@ -30,6 +32,7 @@ is_present() {
     lua-busted) has busted ;;
     lua-check) has luacheck ;;
     lua-cjson | lua-cqueues | lua-luv | lua-socket) has_module lua5.4 "${1#lua-}" ;;
+    lua-sec) has_module lua5.4 ssl ;;
     lua-redis) has_module_file redis.lua ;;
     lua-resty-core) has_module_file resty/core.lua ;;
     lua-nginx-string) has_module_file '*/sha256.lua' ;;
@@ -38,6 +41,10 @@ is_present() {
     libnginx-mod-stream) compgen -G '/usr/lib*/nginx/modules/ngx_stream_module.so' ;;
     python3-httpbin) /usr/bin/python3 -c 'import importlib.util as u; assert u.find_spec("httpbin")' ;;
     procps) has ps ;;
+    nodejs) has node ;;
+    neovim) has nvim ;;
+    aria2) has aria2c ;;
+    postgresql) compgen -G '/usr/lib/postgresql/*/bin/initdb' || has initdb ;;
     libclang-rt-dev) compgen -G "$(clang --print-runtime-dir)/libclang_rt.fuzzer*" ;;
     tinyproxy-bin) has tinyproxy ;;
     *) has "$1" ;;
@@ -77,7 +84,7 @@ need() {
     --no-install-recommends -o DPkg::Lock::Timeout=120 "${names[@]}" ||
     die "could not install: ${names[*]}"
   for package in "${missing[@]}"; do
-    if [[ $package =~ ^(nginx|redis-server)$ && -d /run/systemd/system ]]; then
+    if [[ $package =~ ^(nginx|redis-server|postgresql)$ && -d /run/systemd/system ]]; then
       say "Its package started $package as a service, which nothing here uses." \
         "To turn it off: systemctl disable --now $package"
     fi

@@ -1,5 +1,6 @@
 # A variant is one interpreter with one way of compiling for it, built in build/VARIANT.
-# Its name is the interpreter's, with -sanitize or -coverage after it for those builds.
+# Its name is the interpreter's, with -sanitize, -coverage or -release after it for those builds.
+# Only -release, which the benchmarks use, is built without assertions, as the rock is.
 
 # Prints the variants that the arguments name, or the default ones.
 expand_variants() {
@@ -15,7 +16,7 @@ expand_variants() {
 }
 
 is_variant() {
-  [[ $1 =~ ^((lua54|luajit)(-sanitize|-coverage)?|sanitize|newest54|lua55)$ ]]
+  [[ $1 =~ ^((lua54|luajit)(-sanitize|-coverage|-release)?|sanitize|newest54|lua55)$ ]]
 }
 
 # Prints the system packages that building the given variants takes.
@@ -23,7 +24,7 @@ packages_for() {
   local variant
   {
     printf '%s\n' build-essential cmake pkg-config libuv1-dev libcurl4-openssl-dev nettle-dev \
-      zlib1g-dev libbrotli-dev libzstd-dev
+      libssl-dev libsimdjson-dev zlib1g-dev libbrotli-dev libzstd-dev
     for variant; do
       case $variant in
         luajit*) printf '%s\n' luajit libluajit-5.1-dev ;;&
@@ -47,10 +48,10 @@ need_for() {
 }
 
 need_for_specs() {
-  need_for "$@" -- lua5.4 luajit lua-busted lua-cjson lua-luv lua-socket lua-redis \
+  need_for "$@" -- lua5.4 luajit lua-busted lua-cjson lua-luv lua-socket lua-sec lua-redis \
     nginx libnginx-mod-http-lua libnginx-mod-stream lua-resty-core lua-nginx-redis redis-server \
     python3-httpbin tinyproxy-bin ca-certificates openssl curl brotli zstd wrk procps \
-    luarocks lua5.1 liblua5.1-0-dev git zip unzip
+    luarocks lua5.1 liblua5.1-0-dev git zip unzip nodejs postgresql neovim
 }
 
 # The functions below add to use_variant's `headers` and `options`.
@@ -109,7 +110,7 @@ use_coverage() {
 
 # Builds a variant, and exports what its programs and their children need to find it.
 use_variant() {
-  local headers options=()
+  local headers options=() assertions=ON
   export FANOUT_VARIANT=$1 FANOUT_ROOT=$root FANOUT_BUILD=$root/build/$1 FANOUT_LUA
   unset LUA_{PATH,CPATH,INIT}{,_5_4,_5_5}
   local path="$root/lua/?.lua;$root/lua/?/init.lua;$root/?.lua" cpath="$FANOUT_BUILD/?.so"
@@ -120,6 +121,7 @@ use_variant() {
     luajit*) use_system_lua luajit ;;&
     *-sanitize) use_sanitizers ;;
     *-coverage) use_coverage ;;
+    *-release) assertions=OFF options+=(-DCMAKE_BUILD_TYPE=RelWithDebInfo) ;;
     newest54)
       use_conda_lua 5.4
       path+=";$(lua5.4 -e 'print(package.path)')" cpath+=";$(lua5.4 -e 'print(package.cpath)')"
@@ -134,7 +136,7 @@ use_variant() {
 
   # Warnings fail only when asked to, as in CI: a newer compiler must not stop a newcomer.
   options+=(-DLUA_INCDIR="$headers" -DFANOUT_WERROR="${FANOUT_WERROR:-OFF}"
-    -DCMAKE_EXPORT_COMPILE_COMMANDS=ON)
+    -DFANOUT_ASSERT="$assertions" -DCMAKE_EXPORT_COMPILE_COMMANDS=ON)
   (
     flock 9
     [[ -f $FANOUT_BUILD/fanout/core.so ]] || say "Building $1 ..."
