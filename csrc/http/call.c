@@ -15,7 +15,8 @@ static fo_call *call_of(fo_transfer *transfer) {
 
 void fo_call_stop(fo_call *call) {
   fo_engine *engine = fo_call_engine(call);
-  fo_transfer_stop(&call->transfer);
+  if (call->transfer.state)
+    call->transport->kind->stop(&call->transfer, call->expired);
   fo_timer_stop(engine, &call->deadline);
   fo_timer_stop(engine, &call->stall);
   fo_timer_stop(engine, &call->script.timer);
@@ -82,8 +83,8 @@ static void on_stall(fo_engine *engine, fo_timer *timer) {
     return;
   }
   fo_time now = fo_now(engine);
-  int64_t uploaded = fo_transfer_uploaded(&call->transfer);
-  if (uploaded != call->uploaded || fo_transfer_paused(&call->transfer))
+  int64_t uploaded = call->transfer.state ? call->transport->kind->uploaded(&call->transfer) : 0;
+  if (uploaded != call->uploaded || fo_body_full(call))
     call->active_at = now;
   call->uploaded = uploaded;
   fo_time due = fo_after(call->active_at, call->rules.idle_timeout);
@@ -119,7 +120,7 @@ static void on_connected(fo_transfer *transfer) {
   call->connected = true;
   watch_for_stall(call);
   /* Only a poll shows how an upload is doing, so the first is made early. */
-  if (call->request.body_size && call->rules.idle_timeout != FO_NEVER)
+  if (call->request.text.size && call->rules.idle_timeout != FO_NEVER)
     fo_timer_start(fo_call_engine(call), &call->stall,
                    fo_after(call->active_at, call->rules.idle_timeout / 16), on_stall);
 }
@@ -151,13 +152,13 @@ static fo_fate fate_of(const fo_call *call) {
 static void on_draft_step(void *owner);
 
 static bool create_draft(fo_call *call) {
-  call->draft = fo_draft_new(call->transport->connections.loop, fo_bytes_first(&call->path),
-                             on_draft_step, call);
+  call->draft = fo_draft_new(call->engine->loop, fo_bytes_first(&call->path), on_draft_step, call);
   return call->draft != NULL;
 }
 
 static fo_intake on_head(fo_call *call) {
-  fo_transfer_learn(&call->transfer, call->head.version);
+  if (call->transfer.state)
+    call->transport->kind->inspect(&call->transfer, &(fo_connection_info){0});
   if (fo_body_begin(call, fate_of(call)) == FO_STOP)
     return FO_STOP;
   if (call->fate != FO_FATE_KEEP)
@@ -205,9 +206,9 @@ static void advance(fo_call *call) {
   if (call->fate == FO_FATE_KEEP && fo_body_unpack(call) == FO_STOP) {
     enter(call, FO_CALL_FAILED);
   } else if (call->state == FO_CALL_EXCHANGING) {
-    if (fo_transfer_paused(&call->transfer) && !fo_body_full(call)) {
+    if (call->transfer.state && !fo_body_full(call)) {
       note_activity(call);
-      fo_transfer_resume(&call->transfer);
+      call->transport->kind->resume(&call->transfer);
     }
   } else if (!call->packed && (!call->draft || fo_draft_idle(call->draft))) {
     if (call->rules.mode != FO_CALL_STREAM)
@@ -240,8 +241,16 @@ static void send_request(fo_call *call, fo_time now) {
     return;
   }
   fo_call_connect(call, now);
-  int code = fo_transfer_start(call->transport, &call->transfer, &call->request, &fo_call_receiver,
-                               call->rules.connect_timeout);
+  fo_request *request = &call->request;
+  const char **implied = request->implied;
+  if (!fo_request_names(request, "user-agent"))
+    *implied++ = "User-Agent: fanout";
+  if (!fo_request_names(request, "accept-encoding"))
+    *implied++ = request->paced ? "Accept-Encoding: identity" : fo_decoder_header;
+  *implied = NULL;
+  call->transfer = (fo_transfer){
+      call->transport, request, &fo_call_receiver, call->rules.connect_timeout, NULL, false};
+  int code = call->transport->kind->start(&call->transfer);
   if (code)
     fail_io(call, code, "");
 }

@@ -9,6 +9,7 @@
 #include "http/decoder.h"
 #include "http/transport.h"
 #include "io/fs/atomic_file.h"
+#include "sched/clock.h"
 
 typedef enum fo_call_mode { FO_CALL_BUFFER, FO_CALL_STREAM, FO_CALL_DOWNLOAD } fo_call_mode;
 typedef enum fo_accept { FO_ACCEPT_BELOW_400, FO_ACCEPT_ALL, FO_ACCEPT_LISTED } fo_accept;
@@ -57,6 +58,7 @@ struct fo_call {
 
   /* fo_call_reset zeroes from here to `digest`. */
   fo_rules rules;
+  fo_engine *engine;
   fo_transport *transport;
   void (*changed)(fo_call *call); /* may be called from inside libcurl */
 
@@ -83,7 +85,7 @@ struct fo_call {
   fo_time overrun; /* the length of that deadline */
 
   struct sha256_ctx digest;
-  char reason[CURL_ERROR_SIZE + 64];
+  char reason[320];
 };
 
 /* For the two transports. */
@@ -126,7 +128,7 @@ void fo_call_script(fo_call *call, fo_time delay, fo_http_failure failure, const
                     size_t head_size, const char *body, size_t body_size);
 
 static inline fo_engine *fo_call_engine(const fo_call *call) {
-  return call->transport->connections.engine;
+  return call->engine;
 }
 
 #endif

@@ -61,13 +61,17 @@ const char *fo_request_set_body(fo_request *request, const char *body, size_t si
   if (!body && (fo_request_is(request, "POST") || fo_request_is(request, "PUT") ||
                 fo_request_is(request, "PATCH")))
     body = "";
-  request->body = body;
-  request->body_size = size;
-  if (!body)
-    return NULL;
-  /* Left alone, libcurl calls any body a form, and waits for leave to send a large one. */
-  const char *problem = add_default(request, "content-type", content_type);
-  return problem ? problem : add_default(request, "expect", NULL);
+  request->text = fo_source_of(body, size);
+  request->body = body ? &request->text : NULL;
+  return content_type ? add_default(request, "content-type", content_type) : NULL;
+}
+
+const char *fo_request_route(const fo_request *request, fo_route_tag tag) {
+  FO_EACH_STRING(entry, &request->route) {
+    if (*entry == (char)tag)
+      return entry + 1;
+  }
+  return NULL;
 }
 
 const char *fo_request_add_route(fo_request *request, fo_route_tag tag, const char *text,
@@ -110,7 +114,7 @@ const char *fo_request_redirect(fo_request *request, int status, const char *loc
   fo_url target = {0};
   const char *problem = fo_url_resolve(&target, &request->url, location, size);
   bool same_origin = !problem && fo_url_same_origin(&target, &request->url);
-  if (!problem && !same_origin && !becomes_get && request->body_size)
+  if (!problem && !same_origin && !becomes_get && request->text.size)
     problem = "the request's body would go to another origin";
   if (problem) {
     fo_url_free(&target);
@@ -127,21 +131,19 @@ const char *fo_request_redirect(fo_request *request, int status, const char *loc
   if (becomes_get) {
     fo_request_set_method(request, "GET", 3);
     remove_strings(&request->headers, describes_body);
-    request->body = NULL;
-    request->body_size = 0;
+    request->text = (fo_source){0};
   }
   if (!same_origin) {
     fo_bytes_clear(&request->headers);
     remove_strings(&request->route, identifies_client);
   }
-  return fo_request_set_body(request, request->body, request->body_size, NULL);
+  return fo_request_set_body(request, request->text.memory, (size_t)request->text.size, NULL);
 }
 
 void fo_request_reset(fo_request *request) {
   fo_bytes_clear(&request->headers);
   fo_bytes_clear(&request->route);
   request->body = NULL;
-  request->body_size = 0;
   request->version = 0;
   request->paced = false;
 }

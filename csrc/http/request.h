@@ -3,30 +3,61 @@
 #ifndef FO_HTTP_REQUEST_H
 #define FO_HTTP_REQUEST_H
 
+#include "http/source.h"
 #include "http/url.h"
 
-/* The first character of an entry in a request's route; its text, if any, follows. */
+/* The first character of an entry in a request's route; its text, if any, follows. A route has each
+ * at most once, with the authorities first. */
 typedef enum fo_route_tag {
   FO_ROUTE_CA_FILE = 'a',
+  FO_ROUTE_CA_TEXT = 'A', /* a TEXT is PEM, and never comes with its FILE */
   FO_ROUTE_CERT_FILE = 'c',
+  FO_ROUTE_CERT_TEXT = 'C',
   FO_ROUTE_KEY_FILE = 'k',
+  FO_ROUTE_KEY_TEXT = 'K',
+  FO_ROUTE_KEY_PASSWORD = 'w',
   FO_ROUTE_UNVERIFIED = 'n',
   FO_ROUTE_PROXY = 'p', /* no text means no proxy */
-  FO_ROUTE_UNIX_SOCKET = 'u'
+  FO_ROUTE_UNIX_SOCKET = 'u',
+  FO_ROUTE_CONNECT_TO = 't' /* "host:port", with an IPv6 address in brackets */
 } fo_route_tag;
+
+/* One part of a multipart form. Its strings hold no NUL, and its type no control character; the
+ * transport escapes the names. */
+typedef struct fo_part {
+  const char *name;
+  const char *filename, *type; /* or NULL */
+  fo_source *content;
+} fo_part;
+
+typedef struct fo_cookie_jar fo_cookie_jar;
 
 typedef struct fo_request {
   char method[32];
-  fo_url url;
-  fo_bytes
-      headers;    /* strings in libcurl's form: "Name: value", "Name;" if empty, "Name:" if none */
+  fo_url url; /* its host is ASCII */
+
+  /* Lists of strings: "Name: value", "Name;" if it is empty, "Name:" to withhold it. They hold no
+   * Content-Length or Transfer-Encoding, and a body has a Content-Type only if one is listed. */
+  fo_bytes headers;
+  fo_bytes proxy_headers; /* for a proxy alone, and for nobody if there is none */
+  const char *implied[3]; /* static lines, up to a NULL, for defaults that `headers` lacks */
+
   fo_bytes route; /* strings: how to connect, in a form that is cheap to compare */
-  const char *body; /* or NULL */
-  size_t body_size;
-  int version; /* times ten, or 0 for the best that TLS offers */
+
+  /* At most one of these two. A body of unknown size is sent in chunks. */
+  fo_source *body;
+  const fo_part *parts;
+  size_t part_count;
+
+  fo_cookie_jar *cookies; /* or NULL */
+  int version;            /* times ten, or 0 for the transport's choice */
   bool idempotent;
-  bool paced; /* its reader may fall behind, so the transfer may be paused */
+  bool paced; /* the response's reader may fall behind, so the transfer may be paused */
+  fo_source text;
 } fo_request;
+
+/* The text of a route's entry, or NULL. */
+const char *fo_request_route(const fo_request *request, fo_route_tag tag);
 
 /* These return NULL, or the reason for refusing. */
 const char *fo_request_set_method(fo_request *request, const char *method, size_t size);

@@ -22,7 +22,7 @@ static fo_intake feed(fo_call *call) {
 static void play(fo_engine *engine, fo_timer *timer) {
   (void)engine;
   fo_call *call = FO_CONTAINER(timer, fo_call, script.timer);
-  fo_transfer_end outcome = {call->script.failure, "a scripted failure", 0};
+  fo_transfer_end outcome = {call->script.failure, "a scripted failure", 0, false};
   call->script.played = true;
   if (!outcome.failure && feed(call) == FO_STOP)
     outcome.failure = FO_HTTP_FAILURE_NETWORK;

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "http/decoder.h"
 #include "http/text.h"
 
 enum { PACED_BUFFER = 128 << 10 };
@@ -33,8 +32,9 @@ static CURLcode set_route(CURL *handle, fo_route_tag tag, const char *text) {
     return curl_easy_setopt(handle, CURLOPT_PROXY, text);
   case FO_ROUTE_UNIX_SOCKET:
     return curl_easy_setopt(handle, CURLOPT_UNIX_SOCKET_PATH, text);
+  default:
+    return CURLE_UNKNOWN_OPTION;
   }
-  return CURLE_UNKNOWN_OPTION;
 }
 
 static bool set_up(fo_easy *easy) {
@@ -144,8 +144,9 @@ static bool set_method(fo_easy *easy, const fo_request *request) {
   easy->plain_get = plain_get;
   CURL *handle = easy->handle;
   curl_easy_setopt(handle, CURLOPT_NOBODY, 0L);
-  curl_easy_setopt(handle, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->body_size);
-  curl_easy_setopt(handle, CURLOPT_POSTFIELDS, request->body);
+  const fo_source *body = request->body;
+  curl_easy_setopt(handle, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)(body ? body->size : 0));
+  curl_easy_setopt(handle, CURLOPT_POSTFIELDS, body ? body->memory : NULL);
   const char *implied = "POST";
   if (fo_request_is(request, "HEAD")) {
     implied = "HEAD";
@@ -166,12 +167,16 @@ static bool add_line(fo_bytes *nodes, const char *line) {
 /* The defaults go in the list because libcurl's options for them print each twice a request. */
 static bool set_headers(fo_easy *easy, const fo_request *request) {
   static const struct curl_slist agent = {.data = (char *)"User-Agent: fanout"};
-  /* A server that compresses as it goes holds events back, and cannot tell a download's size. */
-  const char *codings = easy->paced ? "Accept-Encoding: identity" : fo_decoder_header;
   fo_bytes *nodes = &easy->header_nodes;
   fo_bytes_clear(nodes);
-  if ((!fo_request_names(request, "user-agent") && !add_line(nodes, agent.data)) ||
-      (!fo_request_names(request, "accept-encoding") && !add_line(nodes, codings)))
+  for (const char *const *line = request->implied; *line; line++) {
+    if (!add_line(nodes, *line))
+      return false;
+  }
+  /* Left alone, libcurl calls any body a form, and waits for leave to send a large one. */
+  if (request->body &&
+      ((!fo_request_names(request, "content-type") && !add_line(nodes, "Content-Type:")) ||
+       (!fo_request_names(request, "expect") && !add_line(nodes, "Expect:"))))
     return false;
   FO_EACH_STRING(line, &request->headers) {
     if (!add_line(nodes, line))

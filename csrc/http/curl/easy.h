@@ -12,7 +12,7 @@
 typedef struct fo_easy {
   fo_link link;
   CURL *handle;
-  struct fo_transfer *transfer;
+  struct fo_curl_transfer *transfer;
 
   fo_bytes route;
   int version;

@@ -56,7 +56,7 @@ typedef struct fo_lane {
   fo_link running, held;
   int running_count;
   bool logs; /* it has had a request that is not idempotent: see refusal.h */
-  struct fo_transfer *scout;
+  struct fo_curl_transfer *scout;
   uint64_t resolved_until; /* system time */
 } fo_lane;
 

@@ -1,4 +1,4 @@
-#include "http/transport.h"
+#include "http/curl/transfer.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -18,14 +18,14 @@ enum {
 #define NAME_LIFETIME (60 * FO_SECOND) /* in libcurl's cache */
 #define PROBE_AFTER (5 * FO_MILLISECOND)
 
-static fo_transport *transport_of(const fo_lane *lane) {
-  return FO_CONTAINER(lane->shard->connections, fo_transport, connections);
+static fo_curl *transport_of(const fo_lane *lane) {
+  return FO_CONTAINER(lane->shard->connections, fo_curl, connections);
 }
 
 /* A lane may let one transfer, the scout, go ahead while it holds the others back. Otherwise
  * libcurl would look the host up for each, or give each a connection although they could share one.
  * Its own PIPEWAIT is no help before 8.x, where it forgets most of those that wait. */
-static void dismiss_scout(fo_transfer *transfer) {
+static void dismiss_scout(fo_curl_transfer *transfer) {
   fo_lane *lane = transfer->lane;
   if (lane->scout == transfer)
     lane->scout = NULL;
@@ -35,7 +35,7 @@ static void dismiss_scout(fo_transfer *transfer) {
 
 static curl_socket_t open_socket(void *data, curlsocktype purpose, struct curl_sockaddr *address) {
   (void)purpose;
-  fo_transfer *transfer = ((fo_easy *)data)->transfer;
+  fo_curl_transfer *transfer = ((fo_easy *)data)->transfer;
   if (!transfer)
     return CURL_SOCKET_BAD;
   fo_lane *lane = transfer->lane;
@@ -50,7 +50,7 @@ static curl_socket_t open_socket(void *data, curlsocktype purpose, struct curl_s
   return descriptor < 0 ? CURL_SOCKET_BAD : descriptor;
 }
 
-static void confirm_sockets(fo_transfer *transfer) {
+static void confirm_sockets(fo_curl_transfer *transfer) {
   if (transfer->opened_socket)
     fo_sockets_confirm(transfer->lane, transfer);
   transfer->opened_socket = false;
@@ -61,12 +61,12 @@ static int before_request(void *data, char *remote, char *local, int remote_port
   (void)remote;
   (void)local;
   (void)remote_port;
-  fo_transfer *transfer = ((fo_easy *)data)->transfer;
+  fo_curl_transfer *transfer = ((fo_easy *)data)->transfer;
   if (!transfer)
     return CURL_PREREQFUNC_ABORT;
   transfer->attempts++;
   confirm_sockets(transfer);
-  if (transfer->sent && !transfer->request->idempotent) {
+  if (transfer->owner->sent && !transfer->request->idempotent) {
     transfer->repeat_refused = true;
     return CURL_PREREQFUNC_ABORT;
   }
@@ -76,20 +76,20 @@ static int before_request(void *data, char *remote, char *local, int remote_port
     transfer->spoiled = true;
     curl_easy_setopt(transfer->easy->handle, CURLOPT_FRESH_CONNECT, 1L);
   }
-  transfer->sent |= !doomed;
+  transfer->owner->sent |= !doomed;
   transfer->stream = 0;
   transfer->local_port = local_port;
   dismiss_scout(transfer);
-  transfer->receiver->connected(transfer);
+  transfer->owner->receiver->connected(transfer->owner);
   return CURL_PREREQFUNC_OK;
 }
 
 /* Another transfer on the same connection, or NULL. */
-static fo_transfer *find_sibling(const fo_transfer *transfer) {
+static fo_curl_transfer *find_sibling(const fo_curl_transfer *transfer) {
   if (transfer->lane->protocol == FO_PROTOCOL_SERIAL)
     return NULL;
   FO_EACH(link, &transfer->lane->running) {
-    fo_transfer *other = FO_CONTAINER(link, fo_transfer, link);
+    fo_curl_transfer *other = FO_CONTAINER(link, fo_curl_transfer, link);
     if (other != transfer && other->attempts && other->local_port == transfer->local_port &&
         other->flow == FO_FLOW_RUNNING)
       return other;
@@ -100,19 +100,19 @@ static fo_transfer *find_sibling(const fo_transfer *transfer) {
 /* Where a reset would stay in libcurl's buffer, the connection is closed if this was its last
  * stream, and otherwise a sibling is made to write. Nor is a connection kept that may still be full
  * of an unwanted body. */
-static void prepare_abort(fo_transfer *transfer) {
+static void prepare_abort(fo_curl_transfer *transfer) {
   bool buffers = transport_of(transfer->lane)->buffers_resets;
   if (!transfer->attempts || !(buffers || transfer->receiving))
     return;
   curl_easy_setopt(transfer->easy->handle, CURLOPT_FORBID_REUSE, 1L);
-  fo_transfer *sibling = buffers ? find_sibling(transfer) : NULL;
+  fo_curl_transfer *sibling = buffers ? find_sibling(transfer) : NULL;
   if (sibling) {
     sibling->flush_due = true;
     fo_lane_unsettle(transfer->lane);
   }
 }
 
-static size_t obey(fo_transfer *transfer, fo_intake intake, size_t size) {
+static size_t obey(fo_curl_transfer *transfer, fo_intake intake, size_t size) {
   if (intake == FO_TAKEN)
     return size;
   transfer->flow = FO_FLOW_REFUSED;
@@ -122,17 +122,17 @@ static size_t obey(fo_transfer *transfer, fo_intake intake, size_t size) {
 
 static size_t on_line(char *line, size_t unit, size_t size, void *data) {
   (void)unit;
-  fo_transfer *transfer = ((fo_easy *)data)->transfer;
+  fo_curl_transfer *transfer = ((fo_easy *)data)->transfer;
   if (!transfer)
     return size;
   if (transfer->flow == FO_FLOW_REFUSED)
     return CURL_WRITEFUNC_ERROR;
-  return obey(transfer, transfer->receiver->line(transfer, line, size), size);
+  return obey(transfer, transfer->owner->receiver->line(transfer->owner, line, size), size);
 }
 
 static size_t on_data(char *bytes, size_t unit, size_t size, void *data) {
   (void)unit;
-  fo_transfer *transfer = ((fo_easy *)data)->transfer;
+  fo_curl_transfer *transfer = ((fo_easy *)data)->transfer;
   if (!transfer)
     return CURL_WRITEFUNC_PAUSE; /* see `abandon` */
   if (transfer->flow == FO_FLOW_REFUSED)
@@ -140,16 +140,16 @@ static size_t on_data(char *bytes, size_t unit, size_t size, void *data) {
   transfer->receiving = true;
   /* What libcurl kept during a pause is taken whole, or it would copy the rest for each piece. */
   if (transfer->request->paced && transfer->flow != FO_FLOW_RESUMING &&
-      transfer->receiver->full(transfer)) {
+      transfer->owner->receiver->full(transfer->owner)) {
     transfer->flow = FO_FLOW_PAUSED;
     transfer->lane->shard->paused += !transfer->was_paused;
     transfer->was_paused = true;
     return CURL_WRITEFUNC_PAUSE;
   }
-  return obey(transfer, transfer->receiver->data(transfer, bytes, size), size);
+  return obey(transfer, transfer->owner->receiver->data(transfer->owner, bytes, size), size);
 }
 
-static void set_callbacks(fo_transport *transport, fo_easy *easy) {
+static void set_callbacks(fo_curl *transport, fo_easy *easy) {
   CURL *handle = easy->handle;
   curl_easy_setopt(handle, CURLOPT_SHARE, transport->sessions);
   curl_easy_setopt(handle, CURLOPT_OPENSOCKETFUNCTION, open_socket);
@@ -166,7 +166,7 @@ static void set_callbacks(fo_transport *transport, fo_easy *easy) {
   curl_easy_setopt(handle, CURLOPT_DEBUGDATA, easy);
 }
 
-static fo_easy *take_easy(fo_transport *transport, const fo_request *request) {
+static fo_easy *take_easy(fo_curl *transport, const fo_request *request) {
   fo_link *link = transport->spares.next;
   for (int i = 0; i < SPARES_SEARCHED && link != &transport->spares; i++, link = link->next) {
     fo_easy *easy = FO_CONTAINER(link, fo_easy, link);
@@ -182,7 +182,7 @@ static fo_easy *take_easy(fo_transport *transport, const fo_request *request) {
   return easy;
 }
 
-static void keep_easy(fo_transport *transport, fo_easy *easy) {
+static void keep_easy(fo_curl *transport, fo_easy *easy) {
   fo_list_prepend(&transport->spares, &easy->link);
   /* A spare is of use only with a connection to run on. */
   int wanted = transport->connections.transfers + transport->connections.socket_count + 256;
@@ -194,10 +194,10 @@ static void keep_easy(fo_transport *transport, fo_easy *easy) {
   fo_easy_free(FO_CONTAINER(oldest, fo_easy, link));
 }
 
-static void detach(fo_transfer *transfer) {
+static void detach(fo_curl_transfer *transfer) {
   fo_lane *lane = transfer->lane;
   fo_easy *easy = transfer->easy;
-  fo_transport *transport = transport_of(lane);
+  fo_curl *transport = transport_of(lane);
   easy->transfer = NULL;
   curl_multi_remove_handle(lane->shard->multi, easy->handle);
   confirm_sockets(transfer);
@@ -216,15 +216,15 @@ static void detach(fo_transfer *transfer) {
   fo_lane_leave(lane);
 }
 
-static void discard(fo_transfer *heir) {
+static void discard(fo_curl_transfer *heir) {
   detach(heir);
   free(heir);
 }
 
 static void bury(fo_chore *chore) {
-  fo_transport *transport = FO_CONTAINER(chore, fo_transport, burial);
+  fo_curl *transport = FO_CONTAINER(chore, fo_curl, burial);
   for (fo_link *link; (link = fo_list_shift(&transport->abandoned));) {
-    fo_transfer *transfer = FO_CONTAINER(link, fo_transfer, link);
+    fo_curl_transfer *transfer = FO_CONTAINER(link, fo_curl_transfer, link);
     fo_sockets_drain(transfer->lane->shard, transfer->local_port);
     discard(transfer);
   }
@@ -233,34 +233,29 @@ static void bury(fo_chore *chore) {
 /* Newer nghttp2 takes many frames for a stream that was reset as an attack, and closes the
  * connection with all its streams. So a body in full flow is paused, which closes its window, and
  * the reset waits for a chore that reads what is on its way. */
-static bool abandon(fo_transfer *transfer) {
-  fo_transport *transport = transport_of(transfer->lane);
+static bool abandon(fo_curl_transfer *transfer) {
+  fo_curl *transport = transport_of(transfer->lane);
   if (transport->buffers_resets ||
       !fo_sockets_backlogged(transfer->lane->shard, transfer->local_port) ||
       !find_sibling(transfer))
     return false;
-  fo_transfer *heir = malloc(sizeof *heir);
-  if (!heir)
-    return false;
   dismiss_scout(transfer);
   fo_list_remove(&transfer->link);
-  *heir = *transfer;
-  heir->easy->transfer = NULL;
-  heir->spoiled = true;
-  fo_list_append(&transport->abandoned, &heir->link);
-
+  transfer->easy->transfer = NULL;
+  transfer->spoiled = true;
+  fo_list_append(&transport->abandoned, &transfer->link);
   fo_chore_schedule(transport->connections.engine, &transport->burial);
-  *transfer = (fo_transfer){.request = transfer->request, .sent = transfer->sent};
   return true;
 }
 
-void fo_transfer_stop(fo_transfer *transfer) {
-  if (!transfer->lane)
-    return;
+static void stop(fo_transfer *owner, bool timed_out) {
+  (void)timed_out;
+  fo_curl_transfer *transfer = owner->state;
+  owner->state = NULL;
   prepare_abort(transfer);
   if (transfer->lane->protocol == FO_PROTOCOL_SERIAL || !transfer->attempts ||
       transfer->request->body || !abandon(transfer))
-    detach(transfer);
+    discard(transfer);
 }
 
 /* libcurl reports a lack of descriptors as a failure of whatever needed one. */
@@ -275,15 +270,17 @@ static int descriptor_shortage(void) {
   return code;
 }
 
-static void end(fo_transfer *transfer, const fo_transfer_end *outcome) {
-  detach(transfer);
-  transfer->receiver->ended(transfer, outcome);
+static void end(fo_curl_transfer *transfer, const fo_transfer_end *outcome) {
+  fo_transfer *owner = transfer->owner;
+  owner->state = NULL;
+  discard(transfer);
+  owner->receiver->ended(owner, outcome);
 }
 
-static void fail(fo_transfer *transfer, CURLcode result) {
+static void fail(fo_curl_transfer *transfer, CURLcode result) {
   char reason[CURL_ERROR_SIZE];
   snprintf(reason, sizeof reason, "%s", fo_easy_reason(transfer->easy, result));
-  fo_transfer_end outcome = {fo_easy_failure(result, transfer->attempts > 0), reason, 0};
+  fo_transfer_end outcome = {fo_easy_failure(result, transfer->attempts > 0), reason, 0, false};
   if (transfer->repeat_refused)
     outcome.reason = "the connection closed without an answer";
   else if (transfer->socket_error)
@@ -292,12 +289,14 @@ static void fail(fo_transfer *transfer, CURLcode result) {
     outcome.code = descriptor_shortage();
   if (outcome.code)
     outcome.failure = FO_HTTP_FAILURE_IO;
+  outcome.transient =
+      outcome.failure <= FO_HTTP_FAILURE_TIMEOUT && outcome.failure != FO_HTTP_FAILURE_TLS;
 
   fo_lane *lane = transfer->lane;
   bool unreachable = outcome.failure <= FO_HTTP_FAILURE_TLS && !lane->connected;
   if (lane->scout == transfer && unreachable) {
     while (!fo_list_empty(&lane->held))
-      end(FO_CONTAINER(lane->held.next, fo_transfer, link), &outcome);
+      end(FO_CONTAINER(lane->held.next, fo_curl_transfer, link), &outcome);
   }
   end(transfer, &outcome);
 }
@@ -305,11 +304,11 @@ static void fail(fo_transfer *transfer, CURLcode result) {
 static void on_done(CURL *handle, CURLcode result) {
   char *data = NULL;
   curl_easy_getinfo(handle, CURLINFO_PRIVATE, &data);
-  fo_transfer *transfer = ((fo_easy *)(void *)data)->transfer;
+  fo_curl_transfer *transfer = ((fo_easy *)(void *)data)->transfer;
   if (!transfer)
     return;
   if (result == CURLE_OK)
-    end(transfer, &(fo_transfer_end){FO_HTTP_FAILURE_NONE, NULL, 0});
+    end(transfer, &(fo_transfer_end){FO_HTTP_FAILURE_NONE, NULL, 0, false});
   else
     fail(transfer, result);
 }
@@ -324,7 +323,7 @@ static bool may_launch(const fo_lane *lane, uint64_t now) {
   return !lane->scout || !needs_scout(lane, now);
 }
 
-static bool launch(fo_transfer *transfer, uint64_t now) {
+static bool launch(fo_curl_transfer *transfer, uint64_t now) {
   fo_lane *lane = transfer->lane;
   if (needs_scout(lane, now))
     lane->scout = transfer;
@@ -338,7 +337,7 @@ static bool launch(fo_transfer *transfer, uint64_t now) {
 static void launch_held(fo_lane *lane) {
   uint64_t now = uv_hrtime();
   while (!fo_list_empty(&lane->held) && may_launch(lane, now)) {
-    fo_transfer *transfer = FO_CONTAINER(lane->held.next, fo_transfer, link);
+    fo_curl_transfer *transfer = FO_CONTAINER(lane->held.next, fo_curl_transfer, link);
     if (!launch(transfer, now)) {
       fail(transfer, CURLE_OUT_OF_MEMORY);
       return;
@@ -346,7 +345,7 @@ static void launch_held(fo_lane *lane) {
   }
 }
 
-static CURLcode resume(fo_transfer *transfer) {
+static CURLcode resume(fo_curl_transfer *transfer) {
   transfer->flow = FO_FLOW_RESUMING;
   CURLcode result = curl_easy_pause(transfer->easy->handle, CURLPAUSE_CONT);
   if (transfer->flow == FO_FLOW_RESUMING)
@@ -356,7 +355,7 @@ static CURLcode resume(fo_transfer *transfer) {
 
 static void settle(fo_lane *lane) {
   FO_EACH(link, &lane->running) {
-    fo_transfer *transfer = FO_CONTAINER(link, fo_transfer, link);
+    fo_curl_transfer *transfer = FO_CONTAINER(link, fo_curl_transfer, link);
     CURLcode result = CURLE_OK;
     if (transfer->flow == FO_FLOW_RESUME_DUE) {
       result = resume(transfer);
@@ -384,9 +383,8 @@ static long connect_milliseconds(fo_time timeout) {
                                                      : LONGEST_CONNECT_MILLISECONDS;
 }
 
-int fo_transfer_start(fo_transport *transport, fo_transfer *transfer, const fo_request *request,
-                      const fo_receiver *receiver, fo_time connect_timeout) {
-  *transfer = (fo_transfer){.request = request, .receiver = receiver};
+static int begin(fo_curl *transport, fo_curl_transfer *transfer, const fo_request *request,
+                 fo_time connect_timeout) {
   fo_easy *easy = take_easy(transport, request);
   if (!easy)
     return UV_ENOMEM;
@@ -424,34 +422,57 @@ int fo_transfer_start(fo_transport *transport, fo_transfer *transfer, const fo_r
   return UV_ENOMEM;
 }
 
-void fo_transfer_resume(fo_transfer *transfer) {
-  if (transfer->flow != FO_FLOW_PAUSED)
+static int start(fo_transfer *owner) {
+  fo_curl_transfer *transfer = malloc(sizeof *transfer);
+  if (!transfer)
+    return UV_ENOMEM;
+  *transfer = (fo_curl_transfer){.request = owner->request, .owner = owner};
+  int code = begin(FO_CONTAINER(owner->transport, fo_curl, base), transfer, owner->request,
+                   owner->connect_timeout);
+  if (code)
+    free(transfer);
+  else
+    owner->state = transfer;
+  return code;
+}
+
+static void resume_soon(fo_transfer *owner) {
+  fo_curl_transfer *transfer = owner->state;
+  if (transfer->flow != FO_FLOW_PAUSED || owner->receiver->full(owner))
     return;
   transfer->flow = FO_FLOW_RESUME_DUE;
   fo_lane_unsettle(transfer->lane);
 }
 
-void fo_transfer_learn(fo_transfer *transfer, int version) {
-  fo_lane *lane = transfer->lane;
-  if (lane && lane->shard->family.may_multiplex)
-    lane->protocol = version >= 20 ? FO_PROTOCOL_MULTIPLEXED : FO_PROTOCOL_SERIAL;
+static void inspect(const fo_transfer *owner, fo_connection_info *info) {
+  (void)info;
+  const fo_curl_transfer *transfer = owner->state;
+  long version = 0;
+  curl_easy_getinfo(transfer->easy->handle, CURLINFO_HTTP_VERSION, &version);
+  if (transfer->lane->shard->family.may_multiplex)
+    transfer->lane->protocol =
+        version >= CURL_HTTP_VERSION_2_0 ? FO_PROTOCOL_MULTIPLEXED : FO_PROTOCOL_SERIAL;
 }
 
-int64_t fo_transfer_uploaded(const fo_transfer *transfer) {
+static int64_t uploaded(const fo_transfer *owner) {
+  const fo_curl_transfer *transfer = owner->state;
   curl_off_t size = 0;
-  if (transfer->easy)
-    curl_easy_getinfo(transfer->easy->handle, CURLINFO_SIZE_UPLOAD_T, &size);
+  curl_easy_getinfo(transfer->easy->handle, CURLINFO_SIZE_UPLOAD_T, &size);
   return size;
 }
 
 /* libcurl is never shut down: abandoned look-ups, and the host program, may still be using it. */
-bool fo_transport_init(fo_transport *transport, fo_engine *engine, uv_loop_t *loop) {
+fo_transport *fo_curl_open(fo_engine *engine, uv_loop_t *loop) {
+  static const fo_transport_kind kind = {start, stop, resume_soon, uploaded, inspect, true};
   static const fo_connections_hooks hooks = {.done = on_done, .settle = settle};
   if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
-    return false;
-  transport->sessions = curl_share_init();
-  if (!transport->sessions)
-    return false;
+    return NULL;
+  fo_curl *transport = calloc(1, sizeof *transport);
+  if (!transport || !(transport->sessions = curl_share_init())) {
+    free(transport);
+    return NULL;
+  }
+  transport->base.kind = &kind;
   curl_share_setopt(transport->sessions, CURLSHOPT_SHARE, CURL_LOCK_DATA_SSL_SESSION);
   transport->seed = uv_hrtime() * UINT64_C(0x9e3779b97f4a7c15) ^ (uintptr_t)transport;
   transport->version = curl_version_info(CURLVERSION_NOW)->version_num;
@@ -462,15 +483,21 @@ bool fo_transport_init(fo_transport *transport, fo_engine *engine, uv_loop_t *lo
   fo_list_init(&transport->burial.link);
   transport->burial.run = bury;
   fo_connections_init(&transport->connections, engine, loop, &hooks);
-  return true;
+  return &transport->base;
 }
 
-void fo_transport_close(fo_transport *transport) {
+void fo_curl_forked(fo_transport *base) {
+  fo_sockets_disinherit(&FO_CONTAINER(base, fo_curl, base)->connections);
+}
+
+void fo_curl_close(fo_transport *base) {
+  fo_curl *transport = FO_CONTAINER(base, fo_curl, base);
   fo_list_remove(&transport->burial.link);
   for (fo_link *link; (link = fo_list_shift(&transport->abandoned));)
-    discard(FO_CONTAINER(link, fo_transfer, link));
+    discard(FO_CONTAINER(link, fo_curl_transfer, link));
   fo_connections_close(&transport->connections);
   for (fo_link *link; (link = fo_list_shift(&transport->spares));)
     fo_easy_free(FO_CONTAINER(link, fo_easy, link));
   curl_share_cleanup(transport->sessions);
+  free(transport);
 }

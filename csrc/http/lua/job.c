@@ -4,14 +4,15 @@
 #include <string.h>
 
 #include "bind/ref.h"
-#include "http/curl/socket.h"
+#include "http/curl/curl.h"
+#include "sched/loop.h"
 #include "sched/wait.h"
 
 enum { MOST_SPARES = 2048 };
 
 struct fo_http {
   fo_service service;
-  fo_transport transport;
+  fo_transport *transport;
   fo_link jobs, spares;
   int spare_count;
 };
@@ -77,13 +78,13 @@ static void close_service(fo_service *service) {
     fo_job_close(FO_CONTAINER(link, fo_job, link));
   for (fo_link *link; (link = fo_list_shift(&http->spares));)
     free_job(FO_CONTAINER(link, fo_job, link));
-  fo_transport_close(&http->transport);
+  fo_curl_close(http->transport);
   free(http);
 }
 
 static void disinherit(fo_service *service) {
   fo_http *http = FO_CONTAINER(service, fo_http, service);
-  fo_sockets_disinherit(&http->transport.connections);
+  fo_curl_forked(http->transport);
   FO_EACH(link, &http->jobs) {
     fo_call *call = &FO_CONTAINER(link, fo_job, link)->call;
     if (call->draft)
@@ -104,7 +105,7 @@ static int find_service(fo_engine *engine, fo_http **found) {
     return 0;
   }
   fo_http *http = calloc(1, sizeof *http);
-  if (!http || !fo_transport_init(&http->transport, engine, loop)) {
+  if (!http || !(http->transport = fo_curl_open(engine, loop))) {
     free(http);
     return UV_ENOMEM;
   }
@@ -129,7 +130,8 @@ int fo_job_new(fo_engine *engine, void (*changed)(fo_call *call), fo_job **made)
   job->http = http;
   job->driver.job = job->observer.job = job;
   job->reported = -1;
-  job->call.transport = &http->transport;
+  job->call.transport = http->transport;
+  job->call.engine = engine;
   job->call.changed = changed;
   fo_resource_init(&job->resource, close_resource);
   fo_list_append(&http->jobs, &job->link);

@@ -211,7 +211,7 @@ void fo_push_request(lua_State *L, const fo_request *request) {
   lua_setfield(L, -2, "method");
   set_url(L, &request->url);
   if (request->body) {
-    lua_pushlstring(L, request->body, request->body_size);
+    lua_pushlstring(L, request->body->memory, (size_t)request->body->size);
     lua_setfield(L, -2, "body");
   }
   lua_newtable(L);
