@@ -7,7 +7,7 @@ static void polled(uv_poll_t *handle, int status, int events) {
   fo_poller *poller = handle->data;
   if (status < 0) {
     poller->events = 0; /* libuv has stopped the handle */
-    events = UV_READABLE | UV_WRITABLE;
+    events = FO_POLL_ERROR | UV_READABLE | UV_WRITABLE;
   }
   poller->ready(poller->owner, events);
 }
@@ -39,10 +39,15 @@ void fo_poller_watch(fo_poller *poller, int events) {
   }
 }
 
-void fo_poller_close(fo_poller **poller) {
-  if (!*poller)
-    return;
-  uv_close((uv_handle_t *)&(*poller)->handle, closed);
-  close((*poller)->descriptor);
+void fo_poller_free(fo_poller **poller) {
+  if (*poller)
+    uv_close((uv_handle_t *)&(*poller)->handle, closed);
   *poller = NULL;
+}
+
+void fo_poller_close(fo_poller **poller) {
+  int descriptor = *poller ? (*poller)->descriptor : -1;
+  fo_poller_free(poller);
+  if (descriptor >= 0)
+    close(descriptor);
 }

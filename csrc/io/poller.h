@@ -4,7 +4,9 @@
 
 #include <uv.h>
 
-/* `events` are UV_READABLE and UV_WRITABLE; an error on the descriptor shows as both. */
+/* An error on the descriptor stops the watch, and comes with UV_READABLE and UV_WRITABLE. */
+enum { FO_POLL_ERROR = 1 << 8 };
+
 typedef void fo_poller_callback(void *owner, int events);
 
 typedef struct fo_poller {
@@ -22,7 +24,8 @@ int fo_poller_new(uv_loop_t *loop, int descriptor, fo_poller_callback *ready, vo
 /* A change costs two system calls, so owners leave an event watched until it comes unasked. */
 void fo_poller_watch(fo_poller *poller, int events);
 
-/* Closes the descriptor at once and zeroes `*poller`, which may be NULL already. */
+/* Both zero `*poller`, which may be NULL already. Only the second closes the descriptor. */
+void fo_poller_free(fo_poller **poller);
 void fo_poller_close(fo_poller **poller);
 
 #endif

@@ -9,6 +9,7 @@
 #include "io/net/sockopt.h"
 #include "io/net/stream.h"
 #include "io/text.h"
+#include "sched/clock.h"
 #include "sched/loop.h"
 #include "sched/wait.h"
 
@@ -22,13 +23,15 @@ typedef struct tcp tcp;
 typedef struct transfer {
   tcp *owner;
   fo_operation *operation;
+  fo_task *task;
+  fo_timer deadline;
   int (*results)(lua_State *L, tcp *self);
   fo_ref anchor, text; /* the userdata, and the data being sent or the prefix */
   bool collected;
 } transfer;
 
 struct tcp {
-  fo_channel channel;
+  fo_stream stream;
   transfer in, out;
   fo_sockopts options;
   fo_time block_timeout, total_timeout;
@@ -43,7 +46,7 @@ static const fo_class tcp_class;
 static tcp *check_tcp(lua_State *L, const char *call) {
   fo_engine *engine = fo_engine_of(L);
   tcp *self = fo_check_object(L, 1, &tcp_class, call, "self");
-  fo_tenant_check(engine, &self->channel.tenant);
+  fo_loop_check_fork(engine);
   return self;
 }
 
@@ -99,12 +102,13 @@ static int transfer_collect(lua_State *L, void *subject) {
 /* After an interrupted call nobody knows where the conversation stands, so the socket closes. */
 static void transfer_release(void *subject) {
   transfer *call = subject;
-  fo_channel *channel = &call->owner->channel;
-  fo_operation_end(call->operation);
+  fo_stream *stream = &call->owner->stream;
+  call->operation->done = NULL;
+  fo_timer_stop(stream->engine, &call->deadline);
   if (!call->collected)
-    fo_channel_close(channel);
-  fo_ref_drop(channel->engine, &call->text);
-  fo_ref_drop(channel->engine, &call->anchor);
+    fo_stream_close(stream);
+  fo_ref_drop(stream->engine, &call->text);
+  fo_ref_drop(stream->engine, &call->anchor);
 }
 
 static void transfer_describe(void *subject, char *text, size_t size) {
@@ -117,21 +121,32 @@ static const fo_wait_kind transfer_kind = {.name = "a socket",
                                            .release = transfer_release,
                                            .describe = transfer_describe};
 
+static void transfer_done(void *subject) {
+  fo_wait_complete(((transfer *)subject)->task);
+}
+
+static void deadline_passed(fo_engine *engine, fo_timer *timer) {
+  (void)engine;
+  transfer *call = FO_CONTAINER(timer, transfer, deadline);
+  fo_stream_expire(&call->owner->stream, call->operation);
+}
+
 static void check_free(lua_State *L, const transfer *call, const char *name) {
   const tcp *self = call->owner;
-  if (call->operation->task || self->channel.dial)
+  bool connecting = self->stream.state == FO_STREAM_CONNECTING;
+  if (call->operation->done || connecting)
     fo_misuse(L, "%s: the socket is busy: another task is %s it", name,
-              self->channel.dial  ? "connecting"
+              connecting          ? "connecting"
               : call == &self->in ? "reading from"
                                   : "writing to");
 }
 
 static fo_task *transfer_prepare(lua_State *L, transfer *call, const char *name) {
-  fo_channel *channel = &call->owner->channel;
+  fo_stream *stream = &call->owner->stream;
   /* The reply to what this task sent before it was cancelled must not reach the next user. */
-  if (fo_wait_cancelled(L, channel->engine))
-    fo_channel_close(channel);
-  fo_task *task = fo_wait_prepare(L, channel->engine, name);
+  if (fo_wait_cancelled(L, stream->engine))
+    fo_stream_close(stream);
+  fo_task *task = fo_wait_prepare(L, stream->engine, name);
   check_free(L, call, name);
   return task;
 }
@@ -140,27 +155,34 @@ static fo_task *transfer_prepare(lua_State *L, transfer *call, const char *name)
 static int transfer_finish(lua_State *L, fo_task *task, transfer *call,
                            int (*results)(lua_State *L, tcp *self)) {
   tcp *self = call->owner;
+  fo_engine *engine = self->stream.engine;
   fo_time timeout =
       self->block_timeout < self->total_timeout ? self->block_timeout : self->total_timeout;
   if (timeout == 0)
-    fo_operation_expire(call->operation);
+    fo_stream_expire(&self->stream, call->operation);
   if (call->operation->status != FO_PENDING && ++self->unwaited < MOST_WITHOUT_WAITING)
     return results(L, self);
   self->unwaited = 0;
   call->results = results;
   call->collected = false;
-  call->anchor = fo_ref_take(L, self->channel.engine, 1);
-  call->text = fo_ref_take(L, self->channel.engine, lua_gettop(L));
-  fo_operation_await(call->operation, task, timeout);
+  call->anchor = fo_ref_take(L, engine, 1);
+  call->text = fo_ref_take(L, engine, lua_gettop(L));
+  call->task = task;
+  call->operation->done = transfer_done;
+  call->operation->owner = call;
+  if (call->operation->status != FO_PENDING)
+    fo_wait_complete(task);
+  else if (timeout != FO_NEVER)
+    fo_timer_start(engine, &call->deadline, fo_after(fo_now(engine), timeout), deadline_passed);
   return fo_wait_park(L, task, &transfer_kind, call);
 }
 
 /* connect */
 
 static int connect_results(lua_State *L, tcp *self) {
-  int status = self->channel.sending.status;
-  if (status == 0 && self->channel.connection)
-    fo_sockopts_apply(&self->options, self->channel.connection->descriptor);
+  int status = self->stream.sending.status;
+  if (status == 0 && self->stream.poller)
+    fo_sockopts_apply(&self->options, self->stream.poller->descriptor);
   return return_status(L, status);
 }
 
@@ -182,7 +204,7 @@ static int tcp_connect(lua_State *L) {
     return return_status(L, UV_EOF);
   if (length == 0 || !fo_is_c_string(host, length))
     return return_status(L, UV_EAI_NONAME);
-  if (fo_channel_connect(&self->channel, host, port) == FO_PENDING)
+  if (fo_stream_connect(&self->stream, host, port) == FO_PENDING)
     snprintf(self->peer, sizeof self->peer, "%.64s port %d", host, port);
   return transfer_finish(L, task, &self->out, connect_results);
 }
@@ -190,8 +212,8 @@ static int tcp_connect(lua_State *L) {
 /* send */
 
 static int send_results(lua_State *L, tcp *self) {
-  int status = self->channel.sending.status;
-  lua_Integer reached = self->last_index - (lua_Integer)self->channel.unsent;
+  int status = self->stream.sending.status;
+  lua_Integer reached = self->last_index - (lua_Integer)self->stream.unsent;
   int count = status < 0 ? return_status(L, status) : 0;
   lua_pushinteger(L, reached);
   return count + 1;
@@ -218,7 +240,7 @@ static int tcp_send(lua_State *L) {
   lua_settop(L, 2);
   fo_task *task = transfer_prepare(L, &self->out, "socket:send");
   self->last_index = last;
-  fo_channel_send(&self->channel, data + skipped, (size_t)(last - skipped));
+  fo_stream_send(&self->stream, data + skipped, (size_t)(last - skipped));
   return transfer_finish(L, task, &self->out, send_results);
 }
 
@@ -237,17 +259,17 @@ static size_t drop_returns(fo_bytes *input, size_t length) {
 }
 
 static int receive_results(lua_State *L, tcp *self) {
-  fo_channel *channel = &self->channel;
-  int status = channel->receiving.status;
+  fo_stream *stream = &self->stream;
+  int status = stream->receiving.status;
   if (status == UV_E2BIG || status == UV_EFBIG || status == UV_ENOMEM)
-    fo_channel_close(channel);
-  size_t held = fo_bytes_size(&channel->input);
-  fo_line part = status == 0 ? channel->answer : (fo_line){held, held};
-  if (channel->pattern == FO_PATTERN_LINE)
-    part.length = drop_returns(&channel->input, part.length);
+    fo_stream_close(stream);
+  size_t held = fo_bytes_size(&stream->input);
+  fo_line part = status == 0 ? stream->answer : (fo_line){held, held};
+  if (stream->pattern == FO_PATTERN_LINE)
+    part.length = drop_returns(&stream->input, part.length);
   bool prefixed = !lua_isnil(L, -1);
-  fo_push_bytes(L, &channel->input, part.length);
-  fo_bytes_consume(&channel->input, part.span);
+  fo_push_bytes(L, &stream->input, part.length);
+  fo_bytes_consume(&stream->input, part.span);
   if (prefixed)
     lua_concat(L, 2);
   if (status == 0)
@@ -282,7 +304,7 @@ static int tcp_receive(lua_State *L) {
   if (!lua_isnil(L, 3))
     fo_check_string(L, 3, &prefix, "socket:receive", "the prefix");
   fo_task *task = transfer_prepare(L, &self->in, "socket:receive");
-  fo_channel_receive(&self->channel, pattern, count > prefix ? count - prefix : 0);
+  fo_stream_receive(&self->stream, pattern, count > prefix ? count - prefix : 0);
   return transfer_finish(L, task, &self->in, receive_results);
 }
 
@@ -302,7 +324,7 @@ static int tcp_settimeout(lua_State *L) {
 static int tcp_setoption(lua_State *L) {
   tcp *self = check_tcp(L, "socket:setoption");
   fo_sockopts_check(L, 2, &self->options);
-  const fo_poller *connection = self->channel.connection;
+  const fo_poller *connection = self->stream.poller;
   return return_status(L,
                        connection ? fo_sockopts_apply(&self->options, connection->descriptor) : 0);
 }
@@ -312,22 +334,22 @@ static int tcp_shutdown(lua_State *L) {
       [SHUT_RD] = "receive", [SHUT_WR] = "send", [SHUT_RDWR] = "both", NULL};
   tcp *self = check_tcp(L, "socket:shutdown");
   int direction = luaL_checkoption(L, 2, "both", directions);
-  const fo_poller *connection = self->channel.connection;
+  const fo_poller *connection = self->stream.poller;
   return return_status(L,
                        connection && shutdown(connection->descriptor, direction) == 0 ? 0 : UV_EOF);
 }
 
-static void close_from_lua(fo_channel *channel) {
-  fo_tenant_check(channel->engine, &channel->tenant);
-  bool open = channel->connection || channel->dial;
-  fo_channel_close(channel);
+static void close_from_lua(fo_stream *stream) {
+  fo_loop_check_fork(stream->engine);
+  bool open = stream->state != FO_STREAM_CLOSED;
+  fo_stream_close(stream);
   if (open)
-    fo_loop_nudge(channel->engine);
+    fo_loop_nudge(stream->engine);
 }
 
 static int tcp_close(lua_State *L) {
   tcp *self = fo_check_object(L, 1, &tcp_class, "socket:close", "self");
-  close_from_lua(&self->channel);
+  close_from_lua(&self->stream);
   return return_status(L, 0);
 }
 
@@ -335,7 +357,7 @@ static int tcp_finalize(lua_State *L) {
   tcp *self = fo_object_test(L, 1, &tcp_class);
   if (self) {
     self->finalized = true;
-    close_from_lua(&self->channel);
+    close_from_lua(&self->stream);
   }
   return 0;
 }
@@ -345,10 +367,10 @@ static int tcp_new(lua_State *L) {
   if (!lua_isnoneornil(L, 1))
     fo_misuse(L, "fanout.tcp: it takes no arguments; call socket:connect(host, port) next");
   tcp *self = fo_object_new(L, &tcp_class, sizeof *self);
-  fo_channel_init(&self->channel, engine);
+  fo_stream_init(&self->stream, engine);
   fo_sockopts_init(&self->options);
-  self->in = (transfer){.owner = self, .operation = &self->channel.receiving};
-  self->out = (transfer){.owner = self, .operation = &self->channel.sending};
+  self->in = (transfer){.owner = self, .operation = &self->stream.receiving};
+  self->out = (transfer){.owner = self, .operation = &self->stream.sending};
   self->block_timeout = self->total_timeout = FO_NEVER;
   return 1;
 }

@@ -35,6 +35,29 @@ describe("in a process of its own #standalone,", function()
     names.take()
   end)
 
+  it("abandoned look-ups neither pile up nor keep another name waiting", function()
+    local source = [[
+      local function threads()
+        return tonumber(process.read("/proc/self/status"):match("Threads:%s*(%d+)"))
+      end
+      local most = 0
+      fanout.each(kit.range(1500), function(index)
+        local socket = fanout.tcp()
+        socket:settimeout(0.01)
+        assert.same({ nil, "timeout" }, { socket:connect((600000 + index) .. ".found.test", port) })
+        most = math.max(most, threads())
+      end, { limit = 64 })
+      assert.is_true(most > 64 and most < 400)
+      assert.equal(600, fanout.each(kit.range(600), function(index)
+        local socket = fanout.tcp()
+        assert(socket:connect(("0"):rep(index % 200) .. math.floor(index / 200) .. ".found.test", port))
+        return socket:close()
+      end, { timeout = 30 }))
+    ]]
+    isolated.run(source, { port = peer.port }, { env = names.env })
+    names.take()
+  end)
+
   it("running out of descriptors is an error that passes #uninstrumented", function()
     local source = [[
       local fs, socket, held = fanout.fs, fanout.tcp(), {}
