@@ -1,6 +1,6 @@
 # Builds the one C module, fanout/core.so, and installs it with the Lua sources.
 cmake_minimum_required(VERSION 3.16)
-project(fanout LANGUAGES C)
+project(fanout LANGUAGES C CXX)
 
 set(LUA_INCDIR "" CACHE PATH "Folder that holds lua.h")
 set(LIBDIR "" CACHE PATH "Where C modules are installed")
@@ -30,7 +30,7 @@ if(NOT PKG_CONFIG_FOUND)
   fanout_missing(pkg-config pkg-config pkgconf-pkg-config)
 endif()
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/*.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/*.c csrc/*.cpp)
 add_library(core MODULE ${sources})
 
 function(fanout_link library oldest debian fedora)
@@ -41,9 +41,10 @@ function(fanout_link library oldest debian fedora)
   target_link_libraries(core PRIVATE PkgConfig::${library})
 endfunction()
 
-fanout_link(libuv 1.44 libuv1-dev libuv-devel)
+fanout_link(libuv 1.44.2 libuv1-dev libuv-devel)
 fanout_link(libcurl 7.88 libcurl4-openssl-dev libcurl-devel)
 fanout_link(nettle 3.4 nettle-dev nettle-devel)
+fanout_link(simdjson 3.0 libsimdjson-dev simdjson-devel)
 fanout_link(zlib 1.2 zlib1g-dev zlib-devel)
 
 # Without one of these, the client does not offer that encoding to servers.
@@ -76,16 +77,23 @@ set_target_properties(
              C_STANDARD_REQUIRED ON
              C_EXTENSIONS OFF
              C_VISIBILITY_PRESET hidden
+             CXX_STANDARD 17
+             CXX_STANDARD_REQUIRED ON
+             CXX_VISIBILITY_PRESET hidden
              INSTALL_RPATH_USE_LINK_PATH ON)
 
 # LuaJIT raises errors by unwinding through C frames, which needs their unwind tables.
 # The C library clears a task or a group faster than the string instruction that GCC inlines.
 target_compile_options(core PRIVATE -fno-builtin-memset -fno-plt -fasynchronous-unwind-tables)
-target_compile_options(core PRIVATE -Wall -Wextra -Wshadow -Wstrict-prototypes -Wvla
-                                    $<$<BOOL:${FANOUT_WERROR}>:-Werror>)
+target_compile_options(core PRIVATE -Wall -Wextra -Wshadow -Wvla $<$<BOOL:${FANOUT_WERROR}>:-Werror>)
+target_compile_options(core PRIVATE $<IF:$<COMPILE_LANGUAGE:C>,-Wstrict-prototypes,-fno-exceptions>)
+
+# The C++ library's templates are exported whatever the default visibility is.
+file(WRITE "${CMAKE_BINARY_DIR}/exports" "{ global: luaopen_*; local: *; };\n")
+target_link_options(core PRIVATE "LINKER:--version-script=${CMAKE_BINARY_DIR}/exports")
 
 # An abandoned name look-up may still be running in libcurl when Lua unloads the module.
-target_link_options(core PRIVATE LINKER:-z,nodelete LINKER:--exclude-libs,ALL)
+target_link_options(core PRIVATE LINKER:-z,nodelete)
 
 if(NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
   include(CheckIPOSupported)

@@ -15,14 +15,15 @@
 #include "task/open.h"
 #include "task/pool.h"
 #include "task/spawn.h"
+#include "json/json.h"
 
 __attribute__((visibility("default"))) int luaopen_fanout_core(lua_State *L);
 
 static void (*const parts[])(lua_State *L, fo_engine *engine) = {
     fo_error_open,    fo_check_open,   fo_report_open,      fo_sleep_open,  fo_cancel_open,
     fo_defer_open,    fo_future_open,  fo_spawn_open,       fo_signal_open, fo_pool_open,
-    fo_recorder_open, fo_inspect_open, fo_combinators_open, fo_http_open,   fo_fs_open,
-    fo_tcp_open,      fo_token_open,
+    fo_recorder_open, fo_inspect_open, fo_combinators_open, fo_json_open,   fo_http_open,
+    fo_fs_open,       fo_tcp_open,     fo_token_open,
 };
 
 /* open(wrap_waiting, log_error, library_path, table_iterators) */

@@ -10,7 +10,7 @@ sources() {
 }
 
 c_sources() {
-  sources '*.c' '*.h'
+  sources '*.c' '*.cpp' '*.h'
 }
 
 lua_sources() {

@@ -64,7 +64,7 @@ use_system_lua() {
 
 use_conda_lua() {
   local prefix
-  prefix=$(conda_prefix "$FANOUT_VARIANT" "lua=$1" libuv 'libcurl>=8') || exit 1
+  prefix=$(conda_prefix "$FANOUT_VARIANT" "lua=$1" libuv 'libcurl>=8' simdjson) || exit 1
   FANOUT_LUA=$prefix/bin/lua headers=$prefix/include
   options+=(-DCMAKE_PREFIX_PATH="$prefix")
 }
@@ -80,8 +80,8 @@ link_sanitizer() {
 }
 
 use_sanitizers() {
-  options+=(-DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_COMPILER=gcc
-    -DCMAKE_C_FLAGS='-O1 -fno-omit-frame-pointer -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all')
+  options+=(-DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_COMPILER=gcc -DCMAKE_CXX_COMPILER=g++
+    -DCMAKE_{C,CXX}_FLAGS='-O1 -fno-omit-frame-pointer -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all')
   link_sanitizer "$FANOUT_LUA" lua
   FANOUT_LUA=$FANOUT_BUILD/bin/lua
 
@@ -105,7 +105,8 @@ use_coverage() {
   gcc -O2 -fPIC -c -I"$headers" -DLINES_FILE="\"$FANOUT_BUILD/lua.lines\"" -o "$hook" \
     "$root/scripts/lib/line_hook.c"
   options+=(-DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_COMPILER=gcc -DCMAKE_MODULE_LINKER_FLAGS="\"$hook\""
-    -DCMAKE_C_FLAGS='--coverage -fprofile-update=atomic -Dluaopen_fanout_core=fo_open_unhooked')
+    -DCMAKE_CXX_COMPILER=g++
+    -DCMAKE_{C,CXX}_FLAGS='--coverage -fprofile-update=atomic -Dluaopen_fanout_core=fo_open_unhooked')
 }
 
 # Builds a variant, and exports what its programs and their children need to find it.

@@ -19,6 +19,7 @@ describe("the C module", function()
     libuv = "libuv1-dev",
     libcurl = "libcurl4-openssl-dev",
     nettle = "nettle-dev",
+    simdjson = "libsimdjson-dev",
     zlib = "zlib1g-dev",
   }
   for missing, package in pairs(PACKAGES) do
