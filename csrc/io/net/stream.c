@@ -2,7 +2,9 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include "io/loop_resource.h"
 
@@ -18,6 +20,23 @@ static void watch(fo_stream *stream, int event) {
   fo_poller_watch(stream->poller, stream->poller->events | event);
 }
 
+/* Both return a count of bytes, or a libuv error. */
+
+static ssize_t read_some(fo_stream *stream, char *room, size_t size) {
+  int descriptor = stream->poller->descriptor;
+  ssize_t got = stream->state == FO_STREAM_PIPE ? read(descriptor, room, size)
+                                                : recv(descriptor, room, size, 0);
+  stream->drained = got < (ssize_t)size;
+  return got < 0 ? -errno : got;
+}
+
+static ssize_t write_some(fo_stream *stream, const char *bytes, size_t size) {
+  int descriptor = stream->poller->descriptor;
+  ssize_t sent = stream->state == FO_STREAM_PIPE ? write(descriptor, bytes, size)
+                                                 : send(descriptor, bytes, size, MSG_NOSIGNAL);
+  return sent < 0 ? -errno : sent;
+}
+
 /* Receiving */
 
 static int examine_input(fo_stream *stream) {
@@ -31,6 +50,8 @@ static int examine_input(fo_stream *stream) {
   case FO_PATTERN_COUNT:
     stream->answer = (fo_line){stream->count, stream->count};
     return size >= stream->count ? 0 : FO_PENDING;
+  case FO_PATTERN_MORE:
+    return size > stream->count ? 0 : FO_PENDING;
   default:
     stream->answer = (fo_line){size, size};
     return size > FO_ENDLESS_LIMIT ? UV_EFBIG : FO_PENDING;
@@ -43,11 +64,9 @@ static int read_input(fo_stream *stream) {
   char *room = fo_bytes_reserve(input, LEAST_ROOM);
   if (!room)
     return UV_ENOMEM;
-  size_t size = fo_bytes_room(input);
-  ssize_t got = recv(stream->poller->descriptor, room, size, 0);
-  stream->drained = got < (ssize_t)size;
+  ssize_t got = read_some(stream, room, fo_bytes_room(input));
   if (got < 0)
-    return errno == EAGAIN ? FO_PENDING : -errno;
+    return got == UV_EAGAIN ? FO_PENDING : (int)got;
   if (got == 0)
     return stream->pattern == FO_PATTERN_ALL && fo_bytes_size(input) > 0 ? 0 : UV_EOF;
   input->end += (size_t)got;
@@ -66,11 +85,11 @@ int fo_stream_receive(fo_stream *stream, fo_pattern pattern, size_t count) {
   if (fo_bytes_size(&stream->input) == 0 && stream->input.capacity > KEPT_CAPACITY)
     fo_bytes_free(&stream->input);
   stream->pattern = pattern;
-  stream->count = count;
+  stream->count = pattern == FO_PATTERN_MORE ? fo_bytes_size(&stream->input) : count;
   stream->receiving.status = examine_input(stream);
   if (stream->receiving.status == FO_PENDING) {
     /* A reply is rarely there right after its request, and the loop will tell if it is. */
-    if (stream->drained)
+    if (stream->drained || pattern == FO_PATTERN_MORE)
       watch(stream, UV_READABLE);
     else
       pull(stream);
@@ -78,12 +97,25 @@ int fo_stream_receive(fo_stream *stream, fo_pattern pattern, size_t count) {
   return stream->receiving.status;
 }
 
+void fo_stream_drain(fo_stream *stream) {
+  int held = 0;
+  if (stream->state == FO_STREAM_CLOSED || stream->receiving.status < 0 ||
+      ioctl(stream->poller->descriptor, FIONREAD, &held) != 0 || held == 0)
+    return;
+  char *room = fo_bytes_reserve(&stream->input, (size_t)held);
+  ssize_t got = room ? read_some(stream, room, (size_t)held) : UV_ENOMEM;
+  if (got < 0)
+    stream->receiving.status = (int)got;
+  else
+    stream->input.end += (size_t)got;
+}
+
 /* Sending */
 
 static void push(fo_stream *stream) {
-  ssize_t sent = send(stream->poller->descriptor, stream->output, stream->unsent, MSG_NOSIGNAL);
-  if (sent < 0 && errno != EAGAIN) {
-    set_status(&stream->sending, -errno);
+  ssize_t sent = write_some(stream, stream->output, stream->unsent);
+  if (sent < 0 && sent != UV_EAGAIN) {
+    set_status(&stream->sending, (int)sent);
     return;
   }
   if (sent > 0) {
@@ -91,7 +123,7 @@ static void push(fo_stream *stream) {
     stream->unsent -= (size_t)sent;
   }
   set_status(&stream->sending, stream->unsent > 0 ? FO_PENDING : 0);
-  if (stream->unsent > 0)
+  if (stream->sending.status == FO_PENDING)
     watch(stream, UV_WRITABLE);
 }
 
@@ -124,7 +156,8 @@ static void ready(void *owner, int events) {
   }
   if (unasked & UV_READABLE)
     stream->drained = false;
-  fo_poller_watch(stream->poller, stream->poller->events & ~unasked);
+  if (stream->poller) /* unless an owner has just closed it */
+    fo_poller_watch(stream->poller, stream->poller->events & ~unasked);
 }
 
 static void fail_opening(fo_stream *stream, int status) {
@@ -162,6 +195,20 @@ int fo_stream_connect(fo_stream *stream, const char *host, int port) {
   return stream->sending.status = status < 0 ? status : FO_PENDING;
 }
 
+int fo_stream_open_pipe(fo_stream *stream, int descriptor) {
+  assert(stream->state == FO_STREAM_CLOSED);
+  int status = fo_loop_own(stream->engine, &stream->resource);
+  if (status == 0)
+    status = fo_poller_new(stream->engine->loop, descriptor, ready, stream, &stream->poller);
+  if (status == 0) {
+    stream->state = FO_STREAM_PIPE;
+    return 0;
+  }
+  close(descriptor);
+  fo_stream_disconnect(stream);
+  return status;
+}
+
 static void loop_closed(fo_resource *resource) {
   fo_stream_close(FO_CONTAINER(resource, fo_stream, resource));
 }
@@ -171,11 +218,15 @@ void fo_stream_init(fo_stream *stream, fo_engine *engine) {
   fo_resource_init(&stream->resource, loop_closed);
 }
 
-void fo_stream_close(fo_stream *stream) {
+void fo_stream_disconnect(fo_stream *stream) {
   stream->state = FO_STREAM_CLOSED;
   fo_resource_disown(&stream->resource);
   fo_connector_free(&stream->connector);
   fo_poller_close(&stream->poller);
+}
+
+void fo_stream_close(fo_stream *stream) {
+  fo_stream_disconnect(stream);
   fo_bytes_free(&stream->input);
   /* A receive that has its answer but has not collected it loses it with the buffer. */
   if (stream->receiving.status >= 0)

@@ -15,10 +15,16 @@ enum { FO_PENDING = 1 };
 typedef enum fo_stream_state {
   FO_STREAM_CLOSED,
   FO_STREAM_CONNECTING, /* has `connector` */
-  FO_STREAM_SOCKET      /* has `poller` */
+  FO_STREAM_SOCKET,     /* has `poller`, like those below */
+  FO_STREAM_PIPE
 } fo_stream_state;
 
-typedef enum fo_pattern { FO_PATTERN_LINE, FO_PATTERN_COUNT, FO_PATTERN_ALL } fo_pattern;
+typedef enum fo_pattern {
+  FO_PATTERN_LINE,
+  FO_PATTERN_COUNT,
+  FO_PATTERN_ALL,
+  FO_PATTERN_MORE /* any bytes beyond those in `input`; it always waits for the loop */
+} fo_pattern;
 
 typedef struct fo_operation {
   int status;
@@ -47,6 +53,10 @@ typedef struct fo_stream {
 
 void fo_stream_init(fo_stream *stream, fo_engine *engine);
 
+/* Takes the descriptor, even if it returns a libuv error. A write to a pipe that has no reader
+ * raises SIGPIPE, which the owner must rule out. */
+int fo_stream_open_pipe(fo_stream *stream, int descriptor);
+
 /* Each starts an operation and returns its status. */
 int fo_stream_connect(fo_stream *stream, const char *host, int port);
 int fo_stream_receive(fo_stream *stream, fo_pattern pattern, size_t count);
@@ -54,6 +64,12 @@ int fo_stream_send(fo_stream *stream, const char *bytes, size_t size);
 
 /* Ends a pending operation with UV_ETIMEDOUT, unless one last try finishes it. */
 void fo_stream_expire(fo_stream *stream, fo_operation *operation);
+
+/* Adds what the kernel holds at this moment to `input`, and tells nobody. */
+void fo_stream_drain(fo_stream *stream);
+
+/* Closes the descriptor, and leaves `input` and the operations as they are. */
+void fo_stream_disconnect(fo_stream *stream);
 
 /* Ends its operations with UV_EOF. Harmless when repeated; the stream can connect again. */
 void fo_stream_close(fo_stream *stream);
