@@ -1,16 +1,16 @@
--- wrk's script: stops after a number of responses, all of which must have the expected length.
+-- wrk's script: stops after a number of responses, none of which may be too short.
 --
---   wrk -t 1 -s wrk.lua URL -- COUNT LENGTH
+--   wrk -t 1 -s wrk.lua URL -- COUNT LEAST_LENGTH
 -- luacheck: globals init response
 
-local left, length
+local left, least
 
 function init(arguments)
-  left, length = tonumber(arguments[1]), tonumber(arguments[2])
+  left, least = tonumber(arguments[1]), tonumber(arguments[2])
 end
 
 function response(status, _, body)
-  if status ~= 200 or #body ~= length then
+  if status ~= 200 or #body < least then
     io.stderr:write(("wrong response: status %d, %d bytes\n"):format(status, #body))
     os.exit(1)
   end

@@ -50,27 +50,37 @@ lua_socket_pool_size 4096;
 lua_max_pending_timers 200000;
 lua_max_running_timers 4096;
 init_by_lua_block {
+  package.loaded.served = { count = 0 }
   -- lua-resty-http needs lua-resty-string, which Debian installs under another name.
   package.preload["resty.string"] = function() return require("nginx.string") end
 }
 server {
+  %s
   listen 127.0.0.1:%d;
-  location = /cpu { content_by_lua_block { ngx.print(os.clock()) } }
-  location / { content_by_lua_block { %s } }
+  location = /cpu { content_by_lua_block { ngx.print(os.clock(), " ", package.loaded.served.count) } }
+  location / {
+    content_by_lua_block {
+      %s
+      package.loaded.served.count = package.loaded.served.count + 1
+    }
+  }
 }
 ]]
 
----Starts an nginx on the client's core that answers every request with `code`.
+---Starts an nginx on the client's core that answers every request with `code`. Its /cpu gives the
+---CPU seconds and the requests so far.
 ---@param code string
+---@param ca_file string? what its cosockets trust
 ---@return bench.Nginx
-function hosts.serve(code)
+function hosts.serve(code, ca_file)
+  local trust = ca_file and ("lua_ssl_trusted_certificate %s;"):format(ca_file) or ""
   local port = nginx.free_port()
   local path = LUA_PATH .. (resty_http and resty_http .. "/lib/?.lua;" or "")
   return nginx.start({
     port = port,
     cpu = process.client_cpu,
     main = MODULES,
-    http = LUA_SERVER:format(path, port, code),
+    http = LUA_SERVER:format(path, trust, port, code),
   })
 end
 

@@ -136,6 +136,14 @@ function process.succeeds(script)
   return process.start({ "sh", "-c", script }):wait() ~= nil
 end
 
+local prepared = {}
+
+---Runs a shell script that prepares a peer, the first time that peer is needed.
+---@param script string
+function process.prepare(script)
+  prepared[script] = prepared[script] or process.run({ "sh", "-ec", script }, nil, 300)
+end
+
 ---Runs the whole program with `process.scratch` in place, which is removed after Ctrl-C too.
 ---@param main fun(): boolean whether it succeeded
 function process.main(main)

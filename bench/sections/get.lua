@@ -2,6 +2,7 @@
 
 local compare = require("bench.harness.compare")
 local hosts = require("bench.harness.hosts")
+local node = require("bench.harness.node")
 local origin = require("bench.harness.origin")
 local process = require("bench.harness.process")
 
@@ -18,19 +19,8 @@ local JOBS = {
   { title = "GET over HTTP/2, 256 in flight", in_flight = 256, base = "http2", version = 2 },
 }
 
-local NODE_CHECK =
-  [[command -v npm && node -e 'process.exit(+(parseInt(process.versions.node) < 20))']]
-
-local built = {}
-
----Runs a shell script that prepares a peer, the first time that peer is needed.
----@param script string
-local function build_once(script)
-  built[script] = built[script] or process.run({ "sh", "-ec", script }, nil, 300)
-end
-
 local function curl_loop(...)
-  build_once(([[
+  process.prepare(([[
     mkdir -p %s
     ${CC:-cc} -O2 -o %s/curl_loop bench/get/curl_loop.c $(pkg-config --cflags --libs libcurl)
   ]]):format(TOOLS, TOOLS))
@@ -38,21 +28,14 @@ local function curl_loop(...)
   return process.run(command, process.client_cpu)
 end
 
-local function node(client, base, in_flight, warm_up, count)
-  build_once(([[
-    mkdir -p %s
-    cp bench/get/node.mjs bench/get/package.json %s
-    cd %s
-    npm ls >/dev/null 2>&1 || npm install --no-audit --no-fund --ignore-scripts
-  ]]):format(TOOLS, TOOLS, TOOLS))
-  local command = { "node", TOOLS .. "/node.mjs", client, base, in_flight, warm_up, count }
-  return process.run(command, process.client_cpu)
+local function on_node(...)
+  return node.run("bench/get/node.mjs", ...)
 end
 
 ---@param settings bench.Settings
 return function(settings)
   local server = origin.start()
-  local node_absent = not process.succeeds(NODE_CHECK) and "needs Node 20 and npm" or nil
+  local node_absent = node.absent()
   local count = math.floor(COUNT * settings.scale)
 
   for _, job in ipairs(JOBS) do
@@ -82,8 +65,8 @@ return function(settings)
       add(job.resty, "lua-resty-http", hosts.resty_http_absent, hosts.nginx.run, "get.resty", "get")
     end
     if job.node then
-      add(job.node[1], "Node fetch + p-map", node_absent, node, "fetch")
-      add(job.node[2], "undici + p-map", node_absent, node, "undici")
+      add(job.node[1], "Node fetch + p-map", node_absent, on_node, "fetch")
+      add(job.node[2], "undici + p-map", node_absent, on_node, "undici")
     end
 
     local rows = {}

@@ -1,70 +1,90 @@
--- An nginx handler that fans out to three URLs, beside lua-resty-http with light threads.
+-- A gateway's pages in nginx, beside lua-resty-http with light threads and lua-cjson.
 -- The figure is the worker's CPU time per request, under load from wrk on the server's core.
 
 local compare = require("bench.harness.compare")
 local hosts = require("bench.harness.hosts")
 local origin = require("bench.harness.origin")
+local pages = require("bench.handler.pages")
 local process = require("bench.harness.process")
-local work = require("bench.get.work")
+local redis = require("bench.harness.redis")
+local upstream = require("bench.handler.upstream")
 
 local CONNECTIONS = 32
-local COUNT, WARM_UP = 10000, 2000
-
--- `answers` is how many of the three upstream bodies the response holds.
-local JOBS = {
-  { title = "nginx handler, all of 3", name = "all", answers = 3 },
-  { title = "nginx handler, any of 3", name = "any", answers = 1 },
-}
+local HANDLER =
+  'ngx.print(require("bench.handler.%s").%s(require("bench.handler.work").next_urls(%q, %d, %d)))'
 
 ---@param url string
 ---@param count integer
----@param length integer
-local function load(url, count, length)
+---@param least_length integer
+local function load(url, count, least_length)
   -- stylua: ignore
   local output = process.run({
-    "wrk", "-t", 1, "-c", CONNECTIONS, "-d", 30, "-s", "bench/handler/wrk.lua", url,
-    "--", count, length,
+    "wrk", "-t", 1, "-c", CONNECTIONS, "-d", 30, "--timeout", 30, "-s", "bench/handler/wrk.lua", url,
+    "--", count, least_length,
   }, process.server_cpu)
   assert(output:find("complete\n"), "wrk did not get all its responses")
 end
 
+---@return string prefix
+---@return integer variety
+local function start_redis()
+  local port, command = redis.start(), { "mset" }
+  for key = 1, 600 do
+    table.insert(command, key)
+    table.insert(command, ("x"):rep(100) .. key)
+  end
+  process.run({ "redis-cli", "-p", port, table.unpack(command) })
+  return port .. "/", 600
+end
+
 -- Each run has a new upstream port, so it does not inherit the last one's TIME_WAIT sockets.
 ---@param library string
----@param job { name: string, answers: integer }
+---@param page bench.Page
 ---@param count integer
 ---@return number
-local function run(library, job, count)
-  local upstream = origin.start()
-  local urls = work.urls(upstream.url, 3)
-  local code = "require(%q).%s({ %q, %q, %q })"
-  local gateway =
-    hosts.serve(code:format("bench.handler." .. library, job.name, table.unpack(urls)))
-  local length = job.answers * (#urls[1] + work.BODY_PADDING)
-  gateway:get("/")
-  load(gateway.url, WARM_UP, length)
-  local before = gateway:get("/cpu")
-  local requests = origin.count(upstream, function()
-    load(gateway.url, count, length)
+local function run(library, page, count)
+  local server, prefix, variety = upstream.start(page)
+  local answers = page.name == "any" and 1 or page.parts
+  if page.name == "redis" then
+    prefix, variety = start_redis()
+  end
+  local code = HANDLER:format(library, page.name, prefix, page.parts, variety)
+  local gateway = hosts.serve(code, server.ca_file)
+  local first = gateway:get("/")
+  if page.kilobytes then
+    upstream.check(page, first)
+  else
+    assert(#first >= 100 * answers, "wrong page")
+  end
+
+  local least_length = math.floor(#first * 0.7)
+  load(gateway.url, math.max(math.floor(count / 5), 2 * CONNECTIONS), least_length)
+  -- wrk leaves some requests under way, so the pages are counted where they are made.
+  local seconds_before, pages_before = gateway:get("/cpu"):match("(%S+) (%d+)")
+  local requests = origin.count(server, function()
+    load(gateway.url, count, least_length)
   end)
-  local seconds = gateway:get("/cpu") - before
-  assert(requests >= job.answers * count, "the upstream counted " .. requests .. " requests")
-  return seconds * 1e6 / count
+  local seconds, made = gateway:get("/cpu"):match("(%S+) (%d+)")
+  assert(made - pages_before >= count, "the gateway made too few pages")
+  assert(page.name == "redis" or requests >= answers * count, "the upstream got too few requests")
+  return (seconds - seconds_before) * 1e6 / (made - pages_before)
 end
 
 ---@param settings bench.Settings
 return function(settings)
-  for _, job in ipairs(JOBS) do
+  for _, page in ipairs(pages) do
     local function contestant(name, library, absent)
       return {
         name = name,
         absent = absent,
         run = function()
-          return run(library, job, math.floor(COUNT * settings.scale))
+          return run(library, page, math.floor(page.count * settings.scale))
         end,
       }
     end
-    local ours = contestant("nginx", "fanout")
-    local peer = contestant("lua-resty-http + threads", "resty", hosts.resty_http_absent)
-    compare(settings, job.title, { { ours = ours, peer = peer, at_least = 1.2 } })
+    local peer = page.name == "redis" and contestant("ngx.thread", "resty")
+      or contestant("lua-resty-http + threads", "resty", hosts.resty_http_absent)
+    local rows = { { ours = contestant("nginx", "fanout"), peer = peer, at_least = page.at_least } }
+    compare(settings, page.title, rows)
   end
 end

@@ -1,9 +1,9 @@
 -- Every public call on every host, at two sizes: cost per operation must not grow with the size.
 
 local hosts = require("bench.harness.hosts")
-local nginx = require("bench.harness.nginx")
 local origin = require("bench.harness.origin")
 local process = require("bench.harness.process")
+local redis = require("bench.harness.redis")
 local report = require("bench.harness.report")
 local sample = require("bench.harness.sample")
 local work = require("bench.get.work")
@@ -65,20 +65,6 @@ local function write_files()
   for _, kibibytes in ipairs({ 1000, 10000 }) do
     process.write("file/" .. kibibytes, ("sixteen bytes.\r\n"):rep(64 * kibibytes))
   end
-end
-
----@return integer port
-local function start_redis()
-  local port = nginx.free_port()
-  -- stylua: ignore
-  local redis = process.start({
-    "prlimit", "--nofile=16384", "redis-server", "--bind", "127.0.0.1", "--port", port,
-    "--save", "", "--tcp-backlog", 4096, "--dir", process.scratch,
-  }, process.server_cpu)
-  redis:await(function()
-    return table.concat(redis.output):find("Ready to accept")
-  end)
-  return port
 end
 
 ---@param settings bench.Settings
@@ -173,7 +159,7 @@ end
 return function(settings)
   write_files()
   local server = origin.start(directives)
-  local servers = { server.url, server.https, server.http2, server.ca_file, start_redis() }
+  local servers = { server.url, server.https, server.http2, server.ca_file, redis.start() }
   for _, group in ipairs(process.modules("bench/wide")) do
     if not NOT_GROUPS[group] then
       local ok, failure = pcall(run_group, settings, group, servers)

@@ -1,7 +1,9 @@
 /* The one C++ file. */
 #include "json/parser.h"
 
+#include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <new>
 
 #include <simdjson.h>
@@ -113,12 +115,25 @@ bool fo_json_is_utf8(const char *text, size_t length) {
 }
 
 char *fo_json_write_integer(char *to, int64_t number) {
-  return std::to_chars(to, to + FO_JSON_NUMBER_SIZE, number).ptr;
+  enum { LONGEST = sizeof "-9223372036854775808" - 1 };
+  return std::to_chars(to, to + LONGEST, number).ptr;
 }
 
 char *fo_json_write_float(char *to, double number) {
   /* Without an exponent, it would be read back as a big number. */
   if (number >= 0x1p63 || number <= -0x1p63)
     return std::to_chars(to, to + FO_JSON_NUMBER_SIZE, number, std::chars_format::scientific).ptr;
+  /* Most fractions are prices and the like. If hundredths give the number back, and have at most 15
+   * digits, they are its shortest text. */
+  double size = std::fabs(number);
+  auto hundredths = static_cast<int64_t>(std::min(size, 1e12) * 100 + 0.25);
+  if (hundredths % 100 != 0 && static_cast<double>(hundredths) / 100 == size) {
+    *to = '-';
+    to = fo_json_write_integer(to + (number < 0), hundredths / 100);
+    to[0] = '.';
+    to[1] = static_cast<char>('0' + hundredths / 10 % 10);
+    to[2] = static_cast<char>('0' + hundredths % 10);
+    return to + (hundredths % 10 ? 3 : 2);
+  }
   return std::to_chars(to, to + FO_JSON_NUMBER_SIZE, number).ptr;
 }

@@ -55,6 +55,15 @@ describe("json.decode", function()
     assert.same({ a = 2 }, json.decode('{"a":1,"a":2}', { a = "/a" }))
   end)
 
+  it("keeps keys apart that differ only in their length or their end", function()
+    local records = {}
+    for index = 1, 400 do
+      local zeros = ("\0"):rep(index % 12)
+      records[index] = { ["a long key " .. 1000 + index] = 1, [zeros] = 2, ["k" .. index] = 3 }
+    end
+    assert.same(records, json.decode(json.encode(records)))
+  end)
+
   it("skips a byte-order mark", function()
     assert.same({ 1 }, json.decode("\239\187\191[1]"))
     assert.equal("[[1]]", json.encode({ json.raw("\239\187\191[1]") }))

@@ -21,6 +21,11 @@ describe("json.encode", function()
     )
   end)
 
+  it("writes prices as they were read", function()
+    local text = "[0.01,-0.5,19.99,0.07,1.005,999999999999.99,1000000000000.25]"
+    assert.equal(text, json.encode(json.decode(text)))
+  end)
+
   it("escapes what must be escaped, wherever it is in a string", function()
     local escapes = { ['"'] = '\\"', ["\\"] = "\\\\", ["\n"] = "\\n", ["\0"] = "\\u0000" }
     escapes["\31"], escapes["é"], escapes["/ !#\127"] = "\\u001f", "é", "/ !#\127"
