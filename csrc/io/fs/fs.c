@@ -1,5 +1,5 @@
-/* Binds inflows and drafts to tasks. A reader is a userdata that owns its inflow; a wait is freed
- * by its release function. */
+/* Binds readers and drafts to tasks. A reader object is a userdata that owns its reader; a wait is
+ * freed by its release function. */
 #include "io/fs/fs.h"
 
 #include <stdio.h>
@@ -22,17 +22,17 @@
 
 enum { LINES_AT_ONCE = 256 };
 
-typedef struct reader {
+typedef struct reader_object {
   fo_engine *engine;
   fo_tenant tenant;
   fo_resource resource;
   fo_link waits;
-  fo_inflow *inflow; /* from the first read until the file ends, fails or is closed */
-  int status;        /* as an inflow's */
+  fo_reader *reader; /* from the first read until the file ends, fails or is closed */
+  int status;        /* as a reader's */
   bool whole, past_mark;
   fo_bytes bytes;
   char path[];
-} reader;
+} reader_object;
 
 typedef struct file_wait {
   fo_link link;
@@ -41,7 +41,7 @@ typedef struct file_wait {
   fo_timer grace;
   fo_ref anchor; /* the reader, or the path of a write */
   const char *path;
-  reader *reader;
+  reader_object *object;
   fo_draft *draft;
 } file_wait;
 
@@ -90,50 +90,50 @@ static int return_io_error(lua_State *L, fo_engine *engine, int status, const ch
 
 /* Reading */
 
-static void reader_wake(reader *self) {
+static void reader_wake(reader_object *self) {
   for (fo_link *link; (link = fo_list_shift(&self->waits));)
     fo_wait_complete(FO_CONTAINER(link, file_wait, link)->task);
 }
 
 /* Lets go of the file, and keeps what has been read. */
-static void reader_end(reader *self, int status) {
+static void reader_end(reader_object *self, int status) {
   self->status = status;
-  if (self->inflow)
-    fo_inflow_free(self->inflow);
-  self->inflow = NULL;
+  if (self->reader)
+    fo_reader_free(self->reader);
+  self->reader = NULL;
   fo_list_remove(&self->tenant.link);
   fo_resource_disown(&self->resource);
   reader_wake(self);
 }
 
 /* Lines that were left unread make later pulls fail, rather than look like the end of the file. */
-static void reader_close(reader *self) {
+static void reader_close(reader_object *self) {
   bool unread = self->status == 0 || (self->status == UV_EOF && fo_bytes_size(&self->bytes) > 0);
   reader_end(self, unread ? UV_ECANCELED : self->status);
   fo_bytes_free(&self->bytes);
 }
 
 static void reader_evicted(fo_tenant *tenant) {
-  reader_close(FO_CONTAINER(tenant, reader, tenant));
+  reader_close(FO_CONTAINER(tenant, reader_object, tenant));
 }
 
 static void reader_disowned(fo_resource *resource) {
-  reader_close(FO_CONTAINER(resource, reader, resource));
+  reader_close(FO_CONTAINER(resource, reader_object, resource));
 }
 
 static void reader_filled(void *owner) {
-  reader *self = owner;
-  int status = fo_inflow_status(self->inflow);
+  reader_object *self = owner;
+  int status = fo_reader_status(self->reader);
   if (status < 0)
     reader_end(self, status);
   else
     reader_wake(self);
 }
 
-static reader *reader_push(lua_State *L, fo_engine *engine, bool whole, const char *call) {
+static reader_object *reader_push(lua_State *L, fo_engine *engine, bool whole, const char *call) {
   size_t length;
   const char *path = fo_check_string(L, 1, &length, call, "the path");
-  reader *self = fo_object_new(L, &reader_class, sizeof *self + length + 1);
+  reader_object *self = fo_object_new(L, &reader_class, sizeof *self + length + 1);
   self->engine = engine;
   self->whole = whole;
   self->status = fo_is_c_string(path, length) ? 0 : UV_EINVAL;
@@ -144,7 +144,7 @@ static reader *reader_push(lua_State *L, fo_engine *engine, bool whole, const ch
   return self;
 }
 
-static int reader_return_error(lua_State *L, const reader *self) {
+static int reader_return_error(lua_State *L, const reader_object *self) {
   if (self->status == UV_EFBIG)
     fo_error_push(L, self->engine, "too_large", "%s has no end within the limit of %s", self->path,
                   FO_ENDLESS_LIMIT_TEXT);
@@ -156,7 +156,7 @@ static int reader_return_error(lua_State *L, const reader *self) {
   return fo_return_failure(L);
 }
 
-static int reader_results(lua_State *L, reader *self) {
+static int reader_results(lua_State *L, reader_object *self) {
   if (!self->whole)
     return 0;
   if (self->status != UV_EOF)
@@ -167,29 +167,29 @@ static int reader_results(lua_State *L, reader *self) {
 
 static int read_collect(lua_State *L, void *subject) {
   file_wait *wait = subject;
-  reader *self = wait->reader;
+  reader_object *self = wait->object;
   if (self->whole)
     return reader_results(L, self);
-  if (self->inflow && !fo_list_linked(&self->resource.link))
+  if (self->reader && !fo_list_linked(&self->resource.link))
     fo_resource_own(wait->task, &self->resource);
-  wait->reader = NULL; /* it stays open */
+  wait->object = NULL; /* it stays open */
   return 0;
 }
 
 static void read_release(void *subject) {
   file_wait *wait = subject;
   fo_list_remove(&wait->link);
-  if (wait->reader)
-    reader_close(wait->reader);
+  if (wait->object)
+    reader_close(wait->object);
   wait_free(wait);
 }
 
 static void read_wind_down(void *subject) {
   file_wait *wait = subject;
-  fo_inflow *inflow = wait->reader->inflow;
-  if (inflow)
-    fo_inflow_cancel(inflow);
-  wait_for_pool(wait, inflow && fo_inflow_reading(inflow));
+  fo_reader *reader = wait->object->reader;
+  if (reader)
+    fo_reader_cancel(reader);
+  wait_for_pool(wait, reader && fo_reader_reading(reader));
 }
 
 static const fo_wait_kind read_kind = {.name = "a file read",
@@ -199,20 +199,20 @@ static const fo_wait_kind read_kind = {.name = "a file read",
                                        .describe = wait_describe,
                                        .wind_down = read_wind_down};
 
-static int reader_open(reader *self) {
+static int reader_open(reader_object *self) {
   uv_loop_t *loop;
   int status = fo_tenant_join(self->engine, &self->tenant, reader_evicted, &loop);
   if (status < 0)
     return status;
-  self->inflow = fo_inflow_new(loop, self->path, self->whole, &self->bytes, reader_filled, self);
-  return self->inflow ? 0 : UV_ENOMEM;
+  self->reader = fo_reader_new(loop, self->path, self->whole, &self->bytes, reader_filled, self);
+  return self->reader ? 0 : UV_ENOMEM;
 }
 
 /* Waits for more of the reader at the top. */
-static int reader_fill(lua_State *L, reader *self, const char *call) {
+static int reader_fill(lua_State *L, reader_object *self, const char *call) {
   fo_task *task = fo_wait_prepare(L, self->engine, call);
   fo_tenant_check(self->engine, &self->tenant);
-  int status = self->status == 0 && !self->inflow ? reader_open(self) : self->status;
+  int status = self->status == 0 && !self->reader ? reader_open(self) : self->status;
   if (status < 0) {
     reader_end(self, status);
     return reader_results(L, self);
@@ -220,10 +220,10 @@ static int reader_fill(lua_State *L, reader *self, const char *call) {
   file_wait *wait = wait_new(L, self->engine, task, lua_gettop(L), self->path);
   if (!wait)
     return fo_raise_no_memory(L);
-  wait->reader = self;
+  wait->object = self;
   fo_list_append(&self->waits, &wait->link);
-  fo_inflow_read(self->inflow);
-  if (!fo_inflow_reading(self->inflow))
+  fo_reader_read(self->reader);
+  if (!fo_reader_reading(self->reader))
     fo_wait_complete(task); /* another task's pull is being cancelled */
   return fo_wait_park(L, task, &read_kind, wait);
 }
@@ -247,7 +247,7 @@ static int fs_fill(lua_State *L) {
  * the end of the file, and `nil, err` after the last line that came before an error. */
 static int fs_split(lua_State *L) {
   fo_engine_of(L);
-  reader *self = fo_check_object(L, 1, &reader_class, "fs.lines", "the reader");
+  reader_object *self = fo_check_object(L, 1, &reader_class, "fs.lines", "the reader");
   luaL_checktype(L, 2, LUA_TTABLE);
   fo_bytes *bytes = &self->bytes;
   self->past_mark = self->past_mark || fo_bytes_skip_mark(bytes);
@@ -272,10 +272,10 @@ static int fs_split(lua_State *L) {
 }
 
 static int reader_finalize(lua_State *L) {
-  reader *self = fo_object_test(L, 1, &reader_class);
+  reader_object *self = fo_object_test(L, 1, &reader_class);
   if (self) {
     fo_tenant_check(self->engine, &self->tenant);
-    bool open = self->inflow != NULL;
+    bool open = self->reader != NULL;
     reader_close(self);
     if (open)
       fo_loop_nudge(self->engine);

@@ -1,5 +1,6 @@
 #include "io/fs/reader.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdatomic.h>
@@ -13,15 +14,15 @@
 
 enum { BLOCK = 256 << 10 };
 
-typedef enum inflow_state { IDLE, ON_POOL, ON_LOOP } inflow_state;
+typedef enum reader_state { IDLE, ON_POOL, ON_LOOP } reader_state;
 
-struct fo_inflow {
+struct fo_reader {
   uv_work_t work;
   uv_loop_t *loop;
-  fo_inflow_callback *done; /* NULL once the owner has let go */
+  fo_reader_callback *done; /* NULL once the owner has let go */
   void *owner;
   fo_bytes *destination;
-  inflow_state state;
+  reader_state state;
   int status;
   bool whole;
   atomic_bool cancelled;
@@ -35,165 +36,165 @@ struct fo_inflow {
   char path[];
 };
 
-static int open_file(fo_inflow *inflow) {
+static int open_file(fo_reader *reader) {
   struct stat facts;
-  inflow->descriptor = open(inflow->path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-  if (inflow->descriptor < 0 || fstat(inflow->descriptor, &facts) != 0)
+  reader->descriptor = open(reader->path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+  if (reader->descriptor < 0 || fstat(reader->descriptor, &facts) != 0)
     return -errno;
-  inflow->stated_size = (size_t)facts.st_size;
+  reader->stated_size = (size_t)facts.st_size;
   /* Until its first writer comes, a FIFO reads as ended but does not poll as ready. */
   return S_ISFIFO(facts.st_mode) ? UV_EAGAIN : 0;
 }
 
 /* One byte more than the file has lets the read that finds its end use the same memory. */
-static size_t room_wanted(const fo_inflow *inflow) {
-  size_t size = inflow->stated_size;
-  bool fits = size > 0 && (inflow->whole || size < BLOCK);
-  return fits && !inflow->bytes.memory ? size + 1 : BLOCK;
+static size_t room_wanted(const fo_reader *reader) {
+  size_t size = reader->stated_size;
+  bool fits = size > 0 && (reader->whole || size < BLOCK);
+  return fits && !reader->bytes.memory ? size + 1 : BLOCK;
 }
 
-static int read_file(fo_inflow *inflow) {
-  fo_bytes *bytes = &inflow->bytes;
+static int read_file(fo_reader *reader) {
+  fo_bytes *bytes = &reader->bytes;
   size_t before = fo_bytes_size(bytes);
-  while (!inflow->cancelled) {
+  while (!reader->cancelled) {
     size_t gained = fo_bytes_size(bytes) - before;
-    if (!inflow->whole && gained >= BLOCK)
+    if (!reader->whole && gained >= BLOCK)
       return 0;
-    if (fo_bytes_size(bytes) > inflow->stated_size + FO_ENDLESS_LIMIT)
+    if (fo_bytes_size(bytes) > reader->stated_size + FO_ENDLESS_LIMIT)
       return UV_EFBIG;
-    if (fo_bytes_room(bytes) == 0 && !fo_bytes_reserve(bytes, room_wanted(inflow)))
+    if (fo_bytes_room(bytes) == 0 && !fo_bytes_reserve(bytes, room_wanted(reader)))
       return UV_ENOMEM;
     size_t room = fo_bytes_room(bytes);
-    ssize_t got = read(inflow->descriptor, bytes->memory + bytes->end, room < BLOCK ? room : BLOCK);
+    ssize_t got = read(reader->descriptor, bytes->memory + bytes->end, room < BLOCK ? room : BLOCK);
     if (got > 0)
       bytes->end += (size_t)got;
     else if (got == 0)
       return UV_EOF;
     else if (errno == EAGAIN)
-      return !inflow->whole && gained > 0 ? 0 : UV_EAGAIN;
+      return !reader->whole && gained > 0 ? 0 : UV_EAGAIN;
     else if (errno != EINTR)
       return -errno;
   }
   return UV_ECANCELED;
 }
 
-static void close_file(fo_inflow *inflow) {
-  if (inflow->poller)
-    fo_poller_close(&inflow->poller);
-  else if (inflow->descriptor >= 0)
-    close(inflow->descriptor);
-  inflow->descriptor = -1;
+static void close_file(fo_reader *reader) {
+  if (reader->poller)
+    fo_poller_close(&reader->poller);
+  else if (reader->descriptor >= 0)
+    close(reader->descriptor);
+  reader->descriptor = -1;
 }
 
 static void run_step(uv_work_t *work) {
-  fo_inflow *inflow = work->data;
-  int outcome = inflow->cancelled ? UV_ECANCELED : 0;
-  if (outcome == 0 && inflow->descriptor < 0)
-    outcome = open_file(inflow);
+  fo_reader *reader = work->data;
+  int outcome = reader->cancelled ? UV_ECANCELED : 0;
+  if (outcome == 0 && reader->descriptor < 0)
+    outcome = open_file(reader);
   if (outcome == 0)
-    outcome = read_file(inflow);
+    outcome = read_file(reader);
   /* The loop may not run again for a long time after a cancellation. */
-  if ((inflow->cancelled || (outcome < 0 && outcome != UV_EAGAIN)) && !inflow->poller)
-    close_file(inflow);
-  inflow->outcome = outcome;
+  if ((reader->cancelled || (outcome < 0 && outcome != UV_EAGAIN)) && !reader->poller)
+    close_file(reader);
+  reader->outcome = outcome;
 }
 
-static void destroy(fo_inflow *inflow) {
-  close_file(inflow);
-  fo_bytes_free(&inflow->bytes);
-  free(inflow);
+static void destroy(fo_reader *reader) {
+  close_file(reader);
+  fo_bytes_free(&reader->bytes);
+  free(reader);
 }
 
 static void step_done(uv_work_t *work, int status);
 
-static void start_step(fo_inflow *inflow) {
-  inflow->state = ON_POOL;
-  fo_offload(inflow->loop, &inflow->work, run_step, step_done);
+static void start_step(fo_reader *reader) {
+  assert(reader->state != ON_POOL && reader->status == 0);
+  reader->state = ON_POOL;
+  fo_offload(reader->loop, &reader->work, run_step, step_done);
 }
 
 static void readable(void *owner, int events) {
   (void)events;
-  fo_inflow *inflow = owner;
-  fo_poller_watch(inflow->poller, 0);
-  start_step(inflow);
+  fo_reader *reader = owner;
+  fo_poller_watch(reader->poller, 0);
+  start_step(reader);
 }
 
-static int await_input(fo_inflow *inflow) {
-  if (!inflow->poller) {
-    if (inflow->descriptor < 0)
+static int await_input(fo_reader *reader) {
+  if (!reader->poller) {
+    if (reader->descriptor < 0)
       return UV_EAGAIN; /* from open itself */
-    int status = fo_poller_new(inflow->loop, inflow->descriptor, readable, inflow, &inflow->poller);
+    int status = fo_poller_new(reader->loop, reader->descriptor, readable, reader, &reader->poller);
     if (status < 0)
       return status;
   }
-  fo_poller_watch(inflow->poller, UV_READABLE);
-  inflow->state = ON_LOOP;
+  fo_poller_watch(reader->poller, UV_READABLE);
+  reader->state = ON_LOOP;
   return 0;
 }
 
 static void step_done(uv_work_t *work, int status) {
-  fo_inflow *inflow = work->data;
-  inflow->state = IDLE;
-  if (!inflow->done) {
-    destroy(inflow);
+  fo_reader *reader = work->data;
+  assert(reader->state == ON_POOL);
+  reader->state = IDLE;
+  if (!reader->done) {
+    destroy(reader);
     return;
   }
-  status = inflow->cancelled ? UV_ECANCELED : inflow->outcome;
-  if (status == UV_EAGAIN && (status = await_input(inflow)) == 0)
+  status = reader->cancelled ? UV_ECANCELED : reader->outcome;
+  if (status == UV_EAGAIN && (status = await_input(reader)) == 0)
     return;
-  inflow->status = status;
+  reader->status = status;
   if (status < 0)
-    close_file(inflow);
-  fo_bytes_move(inflow->destination, &inflow->bytes);
-  inflow->done(inflow->owner);
+    close_file(reader);
+  fo_bytes_move(reader->destination, &reader->bytes);
+  reader->done(reader->owner);
 }
 
-fo_inflow *fo_inflow_new(uv_loop_t *loop, const char *path, bool whole, fo_bytes *bytes,
-                         fo_inflow_callback *done, void *owner) {
+fo_reader *fo_reader_new(uv_loop_t *loop, const char *path, bool whole, fo_bytes *bytes,
+                         fo_reader_callback *done, void *owner) {
   size_t size = strlen(path) + 1;
-  fo_inflow *inflow = calloc(1, sizeof *inflow + size);
-  if (!inflow)
+  fo_reader *reader = calloc(1, sizeof *reader + size);
+  if (!reader)
     return NULL;
-  inflow->work.data = inflow;
-  inflow->loop = loop;
-  inflow->done = done;
-  inflow->owner = owner;
-  inflow->destination = bytes;
-  inflow->whole = whole;
-  inflow->descriptor = -1;
-  memcpy(inflow->path, path, size);
-  return inflow;
+  reader->work.data = reader;
+  reader->loop = loop;
+  reader->done = done;
+  reader->owner = owner;
+  reader->destination = bytes;
+  reader->whole = whole;
+  reader->descriptor = -1;
+  memcpy(reader->path, path, size);
+  return reader;
 }
 
-void fo_inflow_read(fo_inflow *inflow) {
-  if (inflow->state == IDLE && inflow->status == 0) {
-    fo_bytes_move(&inflow->bytes, inflow->destination);
-    start_step(inflow);
+void fo_reader_read(fo_reader *reader) {
+  if (reader->state == IDLE && reader->status == 0) {
+    fo_bytes_move(&reader->bytes, reader->destination);
+    start_step(reader);
   }
 }
 
-bool fo_inflow_reading(const fo_inflow *inflow) {
-  return inflow->state != IDLE;
+bool fo_reader_reading(const fo_reader *reader) {
+  return reader->state != IDLE;
 }
 
-int fo_inflow_status(const fo_inflow *inflow) {
-  return inflow->status;
+int fo_reader_status(const fo_reader *reader) {
+  return reader->status;
 }
 
-void fo_inflow_cancel(fo_inflow *inflow) {
-  inflow->cancelled = true;
-  inflow->status = UV_ECANCELED;
-  if (inflow->state != ON_POOL) {
-    inflow->state = IDLE;
-    close_file(inflow);
+void fo_reader_cancel(fo_reader *reader) {
+  reader->cancelled = true;
+  reader->status = UV_ECANCELED;
+  if (reader->state != ON_POOL) {
+    reader->state = IDLE;
+    close_file(reader);
   }
 }
 
-void fo_inflow_free(fo_inflow *inflow) {
-  if (inflow->state != ON_POOL) {
-    destroy(inflow);
-    return;
-  }
-  inflow->cancelled = true;
-  inflow->done = NULL;
+void fo_reader_free(fo_reader *reader) {
+  reader->cancelled = true;
+  reader->done = NULL;
+  if (reader->state != ON_POOL)
+    destroy(reader);
 }

@@ -1,37 +1,37 @@
-/* An inflow: a file being read on libuv's thread pool. It knows neither Lua nor the engine. A pipe
+/* A reader: a file being read on libuv's thread pool. It knows neither Lua nor the engine. A pipe
  * or terminal with nothing to give is waited for on the loop, so that it holds no thread. The
  * descriptor closes by itself at the end of the file and on an error. The owner frees it with
- * fo_inflow_free. */
-#ifndef FO_INFLOW_H
-#define FO_INFLOW_H
+ * fo_reader_free. */
+#ifndef FO_READER_H
+#define FO_READER_H
 
 #include <uv.h>
 
 #include "base/buffer.h"
 
-typedef struct fo_inflow fo_inflow;
+typedef struct fo_reader fo_reader;
 
 /* Called from the loop when a read has ended. */
-typedef void fo_inflow_callback(void *owner);
+typedef void fo_reader_callback(void *owner);
 
 /* Opens nothing yet. Each read appends to `bytes`: a block, or with `whole` all that is left.
  * Returns NULL when out of memory. */
-fo_inflow *fo_inflow_new(uv_loop_t *loop, const char *path, bool whole, fo_bytes *bytes,
-                         fo_inflow_callback *done, void *owner);
+fo_reader *fo_reader_new(uv_loop_t *loop, const char *path, bool whole, fo_bytes *bytes,
+                         fo_reader_callback *done, void *owner);
 
-/* Starts a read of a sound inflow, unless one is going on. `bytes` is empty until it ends. */
-void fo_inflow_read(fo_inflow *inflow);
+/* Starts a read of a sound reader, unless one is going on. `bytes` is empty until it ends. */
+void fo_reader_read(fo_reader *reader);
 
-bool fo_inflow_reading(const fo_inflow *inflow);
+bool fo_reader_reading(const fo_reader *reader);
 
 /* 0, UV_EOF or the first error. UV_EFBIG is a whole read that ran FO_ENDLESS_LIMIT past the size
  * that the file gave. */
-int fo_inflow_status(const fo_inflow *inflow);
+int fo_reader_status(const fo_reader *reader);
 
-/* Fails the inflow with UV_ECANCELED. If it is still reading afterwards, the callback follows. */
-void fo_inflow_cancel(fo_inflow *inflow);
+/* Fails the reader with UV_ECANCELED. If it is still reading afterwards, the callback follows. */
+void fo_reader_cancel(fo_reader *reader);
 
 /* Allowed at any time. Neither the callback nor `bytes` is used again. */
-void fo_inflow_free(fo_inflow *inflow);
+void fo_reader_free(fo_reader *reader);
 
 #endif
