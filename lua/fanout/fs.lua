@@ -1,4 +1,5 @@
 -- Files, read and written off the event loop.
+local check = require("fanout.check")
 local native = require("fanout.internal.engine").fs
 
 local fs = {}
@@ -11,6 +12,91 @@ fs.read = native.read
 ---@type fun(path: string, data: string): true?, fanout.Error?
 fs.write = native.write
 
+---Returns the file's SHA-256 in hex. Further arguments are ignored, so it serves as a mapper.
+---@type fun(path: string): string?, fanout.Error?
+fs.sha256 = native.sha256
+
+---A file that is being made. Its calls take effect in the order in which they were made.
+---@class fanout.fs.File
+---@field write fun(self: fanout.fs.File, data: string, offset?: integer): true?, fanout.Error?
+---@field read fun(self: fanout.fs.File, offset?: integer, size?: integer): string?, fanout.Error?
+---@field sha256 fun(self: fanout.fs.File, offset?: integer, size?: integer): string?, fanout.Error?
+---@field truncate fun(self: fanout.fs.File, size: integer): true?, fanout.Error?
+---@field flush fun(self: fanout.fs.File): true?, fanout.Error?
+---@field path fun(self: fanout.fs.File): string?, fanout.Error?
+---@field commit fun(self: fanout.fs.File): true?, fanout.Error?
+---@field remove fun(self: fanout.fs.File): true?, fanout.Error?
+---@field close fun(self: fanout.fs.File)
+
+---@class fanout.fs.CreateOptions
+---@field keep? string a suffix: the file is `path .. keep`, is locked, and outlasts its closing
+---@field sha256? boolean hashes while writing, so that `file:sha256()` has less to read back
+
+local check_create_options = check.options("fs.create", {
+  keep = check.rule('a suffix such as ".part"', function(value)
+    return type(value) == "string"
+      and value ~= ""
+      and not value:find("/", 1, true)
+      and not value:find("\0", 1, true)
+  end),
+  sha256 = check.boolean,
+})
+
+---Starts a file that replaces `path` when it is committed.
+---@param path string
+---@param opts? fanout.fs.CreateOptions
+---@return fanout.fs.File? file
+---@return fanout.Error? err
+function fs.create(path, opts)
+  opts = check_create_options(opts)
+  return native.create(path, opts.keep, opts.sha256)
+end
+
+---A file that is being read in pieces.
+---@class fanout.fs.Reader
+---@field size? integer when it was opened; nil for a pipe
+---@field package reader userdata
+local Reader = {}
+Reader.__index = Reader
+
+local a_reader = check.instance("a file from fs.open", Reader)
+
+---Returns the next piece, nil at the end, or `nil, err`.
+---@return string? piece
+---@return fanout.Error? err
+function Reader:read()
+  check.argument("reader:read", "self", self, a_reader)
+  local piece, err = "", nil
+  while piece == "" do
+    piece, err = native.take(self.reader)
+    if piece == "" then
+      native.fill(self.reader, "reader:read")
+    end
+  end
+  return piece, err
+end
+
+function Reader:close()
+  check.argument("reader:close", "self", self, a_reader)
+  native.close(self.reader)
+end
+
+Reader.__close = Reader.close
+
+---Opens a file to be read in pieces.
+---@param path string
+---@return fanout.fs.Reader? reader
+---@return fanout.Error? err
+function fs.open(path)
+  local reader = native.reader(path, "fs.open")
+  native.fill(reader, "fs.open")
+  local size, err = native.size(reader)
+  if err then
+    return nil, err
+  end
+  return setmetatable({ reader = reader, size = size }, Reader)
+end
+
 ---Iterates over a file's lines, without their endings. The first pull opens the file. A failed pull
 ---returns `nil, err`, except to a `for` loop, which would take that for the end: there it raises.
 ---@param path string
@@ -19,7 +105,7 @@ fs.write = native.write
 ---@return nil
 ---@return userdata closer closes the file when a Lua 5.4 loop is left early
 function fs.lines(path)
-  local reader = native.reader(path)
+  local reader = native.reader(path, "fs.lines")
   local batch, taken, count = {}, 0, 0
 
   local function refill(raising)
@@ -36,7 +122,7 @@ function fs.lines(path)
       end
       taken, count = 0, found
       if found == 0 then
-        native.fill(reader)
+        native.fill(reader, "fs.lines")
       end
     end
     taken = taken + 1

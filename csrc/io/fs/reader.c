@@ -9,10 +9,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/sha256.h"
 #include "io/offload.h"
 #include "io/poller.h"
 
-enum { BLOCK = 256 << 10 };
+enum { BLOCK = FO_READER_BLOCK };
 
 typedef enum reader_state { IDLE, ON_POOL, ON_LOOP } reader_state;
 
@@ -24,13 +25,14 @@ struct fo_reader {
   fo_bytes *destination;
   reader_state state;
   int status;
-  bool whole;
+  fo_reading reading;
   atomic_bool cancelled;
 
   /* The pool's, while the state is ON_POOL. */
   fo_bytes bytes;
   int descriptor;
   size_t stated_size;
+  struct sha256_ctx hash;
   int outcome;       /* a status, or UV_EAGAIN */
   fo_poller *poller; /* owns the descriptor, once there is one */
   char path[];
@@ -49,8 +51,15 @@ static int open_file(fo_reader *reader) {
 /* One byte more than the file has lets the read that finds its end use the same memory. */
 static size_t room_wanted(const fo_reader *reader) {
   size_t size = reader->stated_size;
-  bool fits = size > 0 && (reader->whole || size < BLOCK);
+  bool fits = size > 0 && (reader->reading == FO_READ_WHOLE || size < BLOCK);
   return fits && !reader->bytes.memory ? size + 1 : BLOCK;
+}
+
+static int end_of_file(fo_reader *reader) {
+  if (reader->reading != FO_READ_DIGEST)
+    return UV_EOF;
+  fo_sha256_text digest = fo_sha256_finish(reader->hash);
+  return fo_bytes_append(&reader->bytes, digest.hex, strlen(digest.hex)) ? UV_EOF : UV_ENOMEM;
 }
 
 static int read_file(fo_reader *reader) {
@@ -58,7 +67,7 @@ static int read_file(fo_reader *reader) {
   size_t before = fo_bytes_size(bytes);
   while (!reader->cancelled) {
     size_t gained = fo_bytes_size(bytes) - before;
-    if (!reader->whole && gained >= BLOCK)
+    if (reader->reading == FO_READ_BLOCKS && gained >= BLOCK)
       return 0;
     if (fo_bytes_size(bytes) > reader->stated_size + FO_ENDLESS_LIMIT)
       return UV_EFBIG;
@@ -66,12 +75,14 @@ static int read_file(fo_reader *reader) {
       return UV_ENOMEM;
     size_t room = fo_bytes_room(bytes);
     ssize_t got = read(reader->descriptor, bytes->memory + bytes->end, room < BLOCK ? room : BLOCK);
-    if (got > 0)
+    if (got > 0 && reader->reading == FO_READ_DIGEST)
+      sha256_update(&reader->hash, (size_t)got, (const uint8_t *)bytes->memory + bytes->end);
+    else if (got > 0)
       bytes->end += (size_t)got;
     else if (got == 0)
-      return UV_EOF;
+      return end_of_file(reader);
     else if (errno == EAGAIN)
-      return !reader->whole && gained > 0 ? 0 : UV_EAGAIN;
+      return reader->reading == FO_READ_BLOCKS && gained > 0 ? 0 : UV_EAGAIN;
     else if (errno != EINTR)
       return -errno;
   }
@@ -151,7 +162,7 @@ static void step_done(uv_work_t *work, int status) {
   reader->done(reader->owner);
 }
 
-fo_reader *fo_reader_new(uv_loop_t *loop, const char *path, bool whole, fo_bytes *bytes,
+fo_reader *fo_reader_new(uv_loop_t *loop, const char *path, fo_reading reading, fo_bytes *bytes,
                          fo_reader_callback *done, void *owner) {
   size_t size = strlen(path) + 1;
   fo_reader *reader = calloc(1, sizeof *reader + size);
@@ -162,8 +173,9 @@ fo_reader *fo_reader_new(uv_loop_t *loop, const char *path, bool whole, fo_bytes
   reader->done = done;
   reader->owner = owner;
   reader->destination = bytes;
-  reader->whole = whole;
+  reader->reading = reading;
   reader->descriptor = -1;
+  sha256_init(&reader->hash);
   memcpy(reader->path, path, size);
   return reader;
 }
@@ -177,6 +189,12 @@ void fo_reader_read(fo_reader *reader) {
 
 bool fo_reader_reading(const fo_reader *reader) {
   return reader->state != IDLE;
+}
+
+/* A pipe, or a file in /proc, says 0 whatever it holds. */
+int64_t fo_reader_size(const fo_reader *reader) {
+  bool empty = reader->status == UV_EOF && fo_bytes_size(reader->destination) == 0;
+  return reader->stated_size > 0 || empty ? (int64_t)reader->stated_size : -1;
 }
 
 int fo_reader_status(const fo_reader *reader) {
