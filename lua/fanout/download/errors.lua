@@ -1,0 +1,27 @@
+-- The errors that a download makes itself, worded as those of a request are.
+local fanout = require("fanout")
+
+local errors = {}
+
+---@param url string
+---@return string
+local function without_credentials(url)
+  return (url:gsub("^([^/]*//)[^/?#]*@", "%1"):gsub("#.*", ""))
+end
+
+---@param kind string
+---@param url string
+---@param reason string
+---@param fields table?
+---@return fanout.Error
+function errors.new(kind, url, reason, fields)
+  url = without_credentials(url)
+  local shown = url:gsub("%?.*", function(query)
+    return (query:gsub("=[^&]*", "=***"))
+  end)
+  local err = fanout.error(kind, ("GET %s: %s"):format(shown:gsub("%c", "?"), reason), fields)
+  err.url, err.retryable = url, kind == "network" or kind == "timeout"
+  return err
+end
+
+return errors

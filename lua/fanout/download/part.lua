@@ -1,0 +1,206 @@
+-- The two files of a resumable download: the bytes, and the notes on them. Each piece is noted with
+-- its digest and checked when it is read back, so neither file needs syncing: what a crash or
+-- anything else has damaged is fetched again.
+local Ranges = require("fanout.download.ranges")
+local fanout = require("fanout")
+local fs = require("fanout.fs")
+local notes = require("fanout.download.notes")
+
+local SAVE_BYTES, SAVE_SECONDS = 1024 * 1024, 0.25
+local LONGEST_NOTES = 64 * 1024 * 1024 -- some 700 GiB of pieces
+
+-- A process that has just been killed may hold its lock a moment longer.
+local LOCK_TRIES, LOCK_PAUSE = 10, 0.05
+
+---@class fanout.download.Part
+---@field file fanout.fs.File
+---@field private notes fanout.fs.File
+---@field private notes_size integer
+---@field private unsaved fanout.download.Ranges written, but not in the notes
+---@field private saved_at number
+---@field private saving boolean
+---@field private epoch integer counts the files that it has held
+local Part = {}
+Part.__index = Part
+
+---@param path string
+---@param opts fanout.fs.CreateOptions
+---@return fanout.fs.File?, fanout.Error?
+local function create_locked(path, opts)
+  local file, err = fs.create(path, opts)
+  for _ = 2, LOCK_TRIES do
+    if not err or err.code ~= "EBUSY" then
+      break
+    end
+    fanout.sleep(LOCK_PAUSE)
+    file, err = fs.create(path, opts)
+  end
+  return file, err
+end
+
+---Returns nothing if the files are in use or are not ours to write.
+---@param path string
+---@param hashes boolean
+---@return fanout.download.Part?
+---@return fanout.Error?
+function Part.open(path, hashes)
+  local file, err = create_locked(path, { keep = ".part", sha256 = hashes })
+  local notes_file
+  if file then
+    notes_file, err = create_locked(path, { keep = ".part.notes" })
+  end
+  if notes_file then
+    return setmetatable({
+      file = file,
+      notes = notes_file,
+      notes_size = 0,
+      unsaved = Ranges.new(),
+      saved_at = fanout.now(),
+      saving = false,
+      epoch = 0,
+    }, Part)
+  elseif file and file:read(0, 1) == "" then
+    file:remove()
+  elseif file then
+    file:close()
+  end
+  ---@cast err fanout.Error
+  return nil, err.code ~= "EBUSY" and err.code ~= "EEXIST" and err or nil
+end
+
+---@return fanout.download.Identity?
+---@return fanout.download.Piece[]
+function Part:read_notes()
+  local text = self.notes:read(0, LONGEST_NOTES) or ""
+  local identity, pieces = notes.parse(text)
+  self.notes_size = #text
+  if identity and text:sub(-1) ~= "\n" then
+    self:append("\n")
+  end
+  return identity, pieces
+end
+
+---The pieces that are still as they were written. The last byte is left out if they may be the whole
+---file, so that there is something to ask the server, whose answer says whether it still has that file.
+---@param pieces fanout.download.Piece[]
+---@param size number?
+---@return fanout.download.Ranges
+function Part:intact(pieces, size)
+  local found = Ranges.new()
+  for _, piece in ipairs(pieces) do
+    if
+      found:gap(piece.from, piece.to)
+      and self.file:sha256(piece.from, piece.to - piece.from) == piece.sha256
+      and #(self.file:read(piece.to - 1, 1) or "") == 1
+    then
+      found:add(piece.from, piece.to)
+    end
+  end
+  local only = #found.spans == 1 and found.spans[1]
+  if only and only.from == 0 and only.to == (size or only.to) then
+    found = Ranges.new()
+    found:add(0, only.to - 1)
+  end
+  return found
+end
+
+---@private
+---@param text string
+---@return true?, fanout.Error?
+function Part:append(text)
+  self.notes_size = self.notes_size + #text
+  return self.notes:write(text, self.notes_size - #text)
+end
+
+---Empties both files, for the bytes of another.
+---@param identity fanout.download.Identity
+---@return true?, fanout.Error?
+function Part:begin(identity)
+  self.epoch, self.unsaved, self.notes_size = self.epoch + 1, Ranges.new(), 0
+  local epoch = self.epoch
+  local ok, err = self.notes:truncate(0)
+  if ok and epoch == self.epoch then
+    ok, err = self.file:truncate(0)
+  end
+  if ok and epoch == self.epoch then
+    return self:append(notes.head(identity))
+  end
+  return ok, err
+end
+
+---@param offset number
+---@param data string
+---@return true?, fanout.Error?
+function Part:write(offset, data)
+  local epoch = self.epoch
+  local ok, err = self.file:write(data, offset)
+  if not ok or epoch ~= self.epoch then
+    return ok, err
+  end
+  self.unsaved:add(offset, offset + #data)
+  return self:save_if_due()
+end
+
+---Notes what has been written. If this is cut short, the next call notes it.
+---@return true?, fanout.Error?
+function Part:save()
+  local epoch, due, lines = self.epoch, Ranges.new(), {}
+  for _, span in ipairs(self.unsaved.spans) do
+    due:add(span.from, span.to)
+  end
+  for index, span in ipairs(due.spans) do
+    local sha256, err = self.file:sha256(span.from, span.to - span.from)
+    if not sha256 then
+      return nil, err
+    end
+    lines[index] = notes.line({ from = span.from, to = span.to, sha256 = sha256 })
+  end
+  if epoch ~= self.epoch then
+    return true
+  end
+  local ok, err = self:append(table.concat(lines))
+  local rest = Ranges.new()
+  for _, span in ipairs(self.unsaved.spans) do
+    for from, to in due:gaps(span.from, span.to) do
+      rest:add(from, to)
+    end
+  end
+  self.unsaved, self.saved_at = rest, fanout.now()
+  return ok, err
+end
+
+---@return true?, fanout.Error?
+function Part:save_if_due()
+  local count = self.unsaved.count
+  local due = count >= SAVE_BYTES or (count > 0 and fanout.now() >= self.saved_at + SAVE_SECONDS)
+  if self.saving or not due then
+    return true
+  end
+  self.saving = true
+  local ok, err = self:save()
+  self.saving = false
+  return ok, err
+end
+
+---Leaves the files for a later call.
+function Part:keep()
+  self:save()
+  self.notes:flush()
+  if self.notes_size == 0 then
+    self.notes:remove()
+  end
+  self:close()
+end
+
+---Removes whichever of the files has not been committed.
+function Part:remove()
+  self.file:remove()
+  self.notes:remove()
+end
+
+function Part:close()
+  self.notes:close()
+  self.file:close()
+end
+
+return Part
