@@ -1,29 +1,28 @@
 /* The module's one exported symbol. `require "fanout.core"` gives the functions of the host's C
  * half, and `open`, which takes the host's Lua half and returns everything else. Both may be
  * called again for one state, since busted reloads modules. */
-#include "bind/bind.h"
-#include "bind/error.h"
-#include "debug/trace.h"
+#include "debug/inspect.h"
+#include "group/api.h"
 #include "host/nginx/host.h"
 #include "host/standalone.h"
 #include "http/lua/api.h"
 #include "io/fs/fs.h"
 #include "io/net/tcp.h"
+#include "io/process/process.h"
 #include "io/token.h"
-#include "signal/state.h"
-#include "task/defer.h"
-#include "task/open.h"
-#include "task/pool.h"
+#include "sched/host.h"
+#include "signal/signal.h"
+#include "task/features.h"
 #include "task/spawn.h"
 #include "json/json.h"
 
 __attribute__((visibility("default"))) int luaopen_fanout_core(lua_State *L);
 
 static void (*const parts[])(lua_State *L, fo_engine *engine) = {
-    fo_error_open,    fo_check_open,   fo_report_open,      fo_sleep_open,  fo_cancel_open,
-    fo_defer_open,    fo_future_open,  fo_spawn_open,       fo_signal_open, fo_pool_open,
-    fo_recorder_open, fo_inspect_open, fo_combinators_open, fo_json_open,   fo_http_open,
-    fo_fs_open,       fo_tcp_open,     fo_token_open,
+    fo_error_open,  fo_check_open, fo_failure_open, fo_callback_open,    fo_time_open,
+    fo_shield_open, fo_defer_open, fo_future_open,  fo_spawn_open,       fo_signal_open,
+    fo_pool_open,   fo_trace_open, fo_dump_open,    fo_combinators_open, fo_json_open,
+    fo_http_open,   fo_fs_open,    fo_tcp_open,     fo_process_open,     fo_token_open,
 };
 
 /* open(wrap_waiting, log_error, library_path, table_iterators) */
@@ -33,10 +32,11 @@ static int open_engine(lua_State *L) {
   luaL_checktype(L, 2, LUA_TFUNCTION);
   luaL_checktype(L, 3, LUA_TSTRING);
   luaL_checktype(L, 4, LUA_TTABLE);
-  fo_ref_set(L, engine, &engine->waiting_wrapper, 1);
+  fo_ref_set(L, engine, &engine->binding.waiting_wrapper, 1);
   fo_ref_set(L, engine, &engine->default_handler, 2);
-  fo_ref_set(L, engine, &engine->library_path, 3);
-  fo_ref_set(L, engine, &engine->table_iterators, 4);
+  fo_ref_set(L, engine, &engine->binding.library_path, 3);
+  lua_pushvalue(L, 4);
+  lua_setfield(L, LUA_REGISTRYINDEX, FO_TABLE_ITERATORS);
   lua_newtable(L);
   for (size_t i = 0; i < sizeof parts / sizeof parts[0]; i++)
     parts[i](L, engine);

@@ -2,11 +2,10 @@
  * their class. */
 #include "bind/bind.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "bind/ref.h"
-#include "sched/host.h"
-#include "sched/task.h"
 
 /* Every waiting function is entered through here. LuaJIT cannot go on in C after a yield, so there
  * the host wraps it in Lua, and the first result tells the wrapper what to do: the engine
@@ -14,10 +13,7 @@
 static int call_waiting(lua_State *L) {
   fo_engine *engine = fo_engine_of(L);
   const fo_function *function = lua_touserdata(L, lua_upvalueindex(2));
-  if (engine->host->enter)
-    engine->host->enter(L, engine);
-  fo_task *deserter = engine->deserters ? fo_task_deserter(L, engine) : NULL;
-  int results = deserter ? engine->host->park(L, deserter) : function->call(L);
+  int results = fo_binding_of(engine)->call_waiting(L, engine, function->call);
 #if FO_LUAJIT
   if (results >= 0) {
     lua_pushvalue(L, lua_upvalueindex(1));
@@ -39,7 +35,7 @@ static void push_function(lua_State *L, fo_engine *engine, const fo_function *fu
   lua_pushlightuserdata(L, (void *)function);
   lua_pushcclosure(L, call_waiting, 2);
 #if FO_LUAJIT
-  fo_ref_push(L, engine->waiting_wrapper);
+  fo_ref_push(L, fo_binding_of(engine)->waiting_wrapper);
   lua_insert(L, -2);
   lua_call(L, 1, 1);
 #endif
@@ -100,4 +96,12 @@ void *fo_object_test(lua_State *L, int index, const fo_class *class) {
   bool matches = lua_rawequal(L, -1, -2);
   lua_pop(L, 2);
   return matches ? lua_touserdata(L, index) : NULL;
+}
+
+void fo_set_count(lua_State *L, const char *name, int64_t count) {
+  if (count == FO_UNLIMITED)
+    lua_pushnumber(L, HUGE_VAL);
+  else
+    lua_pushinteger(L, (lua_Integer)count);
+  lua_setfield(L, -2, name);
 }

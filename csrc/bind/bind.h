@@ -2,7 +2,8 @@
 #ifndef FO_BIND_H
 #define FO_BIND_H
 
-#include "sched/engine.h"
+#include "base/time.h"
+#include "bind/binding.h"
 
 typedef struct fo_function {
   const char *name;
@@ -36,6 +37,10 @@ void *fo_object_new(lua_State *L, const fo_class *class, size_t size);
 /* The userdata at `index`, or NULL if it is something else. */
 void *fo_object_test(lua_State *L, int index, const fo_class *class);
 
+/* Sets a field of the table at the top. FO_UNLIMITED is math.huge. */
+#define FO_UNLIMITED INT64_MAX
+void fo_set_count(lua_State *L, const char *name, int64_t count);
+
 /* In the checks below, `call` names the function ("fanout.all") and `what` the argument or option
  * ("limit"). They raise through fo_misuse. */
 
@@ -53,18 +58,22 @@ void *fo_check_object(lua_State *L, int index, const fo_class *class, const char
 fo_time fo_check_duration(lua_State *L, int index, const char *call, const char *what);
 
 /* A whole number of at least `least`. math.huge is FO_UNLIMITED. */
-#define FO_UNLIMITED INT64_MAX
 int64_t fo_check_count(lua_State *L, int index, int64_t least, const char *call, const char *what);
 
 bool fo_is_callable(lua_State *L, int index);
 void fo_check_callable(lua_State *L, int index, const char *call, const char *what);
 
-/* Reads an options table, which may be nil, in one pass. Pushes one value for each of the `count`
- * names, nil where it was not given, and returns the index of the first. Other names raise. */
+/* If the table at `index` inherits from others through `__index`, replaces it with a plain copy
+ * that has their entries too. Inherited names that start with "__" are metamethods, not entries. */
+void fo_flatten(lua_State *L, int index);
+
+/* Reads an options table, which may be nil. Pushes one value for each of the `count` names, nil
+ * where it was not given, and returns the index of the first. Other names raise. What the table
+ * inherits counts as its own. */
 int fo_check_options(lua_State *L, int index, const char *const *names, int count,
                      const char *call);
 
-/* Adds `misuse` and `check_options`, for the parts of fanout that are written in Lua. */
+/* Adds the same checks for fanout.check. */
 void fo_check_open(lua_State *L, fo_engine *engine);
 
 #endif

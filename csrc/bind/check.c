@@ -4,17 +4,16 @@
 
 #include "bind/bind.h"
 #include "bind/error.h"
-#include "sched/clock.h"
-#include "sched/site.h"
-#include "sched/task.h"
+#include "bind/site.h"
 
 _Noreturn void fo_misuse(lua_State *L, const char *format, ...) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   fo_site site;
-  fo_engine *engine = fo_engine_push(L, NULL);
+  lua_getfield(L, LUA_REGISTRYINDEX, FO_ENGINE_KEY);
+  fo_engine *engine = fo_engine_at(L, -1);
   /* A mapper such as `http.post` runs in a task that has no line of the user's. */
   if (!fo_site_of_thread(engine, L, &site))
-    fo_site_of_task(L, fo_task_current(L, engine), &site);
+    fo_binding_of(engine)->locate_task(L, engine, &site);
   if (strcmp(site.text, "?") != 0)
     lua_pushfstring(L, "%s: ", site.text);
   else
@@ -108,6 +107,45 @@ static _Noreturn void refuse_option(lua_State *L, int key, const char *const *na
   fo_misuse(L, "%s: unknown option '%s' (the options are %s)", call, name, lua_tostring(L, -1));
 }
 
+static bool is_metamethod(lua_State *L, int key) {
+  return lua_type(L, key) == LUA_TSTRING && strncmp(lua_tostring(L, key), "__", 2) == 0;
+}
+
+/* Pushes the table that the one at `index` inherits from, if there is one. */
+static bool push_base(lua_State *L, int index) {
+  if (!luaL_getmetafield(L, index, "__index"))
+    return false;
+  bool found = lua_istable(L, -1);
+  lua_pop(L, !found);
+  return found;
+}
+
+void fo_flatten(lua_State *L, int index) {
+  enum { LONGEST_CHAIN = 100 };
+  index = lua_absindex(L, index);
+  luaL_checkstack(L, LONGEST_CHAIN + LUA_MINSTACK, NULL);
+  int top = lua_gettop(L);
+  lua_pushvalue(L, index);
+  while (push_base(L, -1))
+    if (lua_gettop(L) - top > LONGEST_CHAIN)
+      fo_misuse(L, "fanout: a table inherits through more than %d others", LONGEST_CHAIN);
+  if (lua_gettop(L) > top + 1) {
+    lua_newtable(L);
+    int copy = lua_gettop(L);
+    for (int table = copy - 1; table > top; table--) {
+      for (lua_pushnil(L); lua_next(L, table); lua_settop(L, copy + 1)) {
+        if (table > top + 1 && is_metamethod(L, -2))
+          continue;
+        lua_pushvalue(L, -2);
+        lua_insert(L, -2);
+        lua_rawset(L, copy);
+      }
+    }
+    lua_replace(L, index);
+  }
+  lua_settop(L, top);
+}
+
 int fo_check_options(lua_State *L, int index, const char *const *names, int count,
                      const char *call) {
   index = lua_absindex(L, index);
@@ -119,11 +157,22 @@ int fo_check_options(lua_State *L, int index, const char *const *names, int coun
   lua_settop(L, first + count - 1);
   if (!given)
     return first;
-  for (lua_pushnil(L); lua_next(L, index);) {
+  bool inherits = luaL_getmetafield(L, index, "__index");
+  lua_pop(L, inherits);
+  lua_pushvalue(L, index);
+  if (inherits)
+    fo_flatten(L, -1);
+  for (lua_pushnil(L); lua_next(L, first + count);) {
     int option = find_option(L, -2, names, count);
     if (option < 0)
       refuse_option(L, -2, names, count, call);
     lua_replace(L, first + option);
+  }
+  lua_pop(L, 1);
+  /* An `__index` function cannot be listed, only asked. */
+  for (int i = 0; inherits && i < count; i++) {
+    lua_getfield(L, index, names[i]);
+    lua_replace(L, first + i);
   }
   return first;
 }
@@ -145,11 +194,30 @@ static int check_options(lua_State *L) {
     names[i] = luaL_checkstring(L, -1);
   }
   fo_check_options(L, 2, names, (int)count, call);
-  return 0;
+  return (int)count;
+}
+
+/* expected(value, call, what, expected) */
+static int expected(lua_State *L) {
+  fo_expected(L, 1, luaL_checkstring(L, 2), luaL_checkstring(L, 3), luaL_checkstring(L, 4));
+}
+
+static int is_callable(lua_State *L) {
+  lua_pushboolean(L, fo_is_callable(L, 1));
+  return 1;
+}
+
+static int flatten(lua_State *L) {
+  lua_settop(L, 1);
+  if (lua_istable(L, 1))
+    fo_flatten(L, 1);
+  return 1;
 }
 
 void fo_check_open(lua_State *L, fo_engine *engine) {
   static const fo_function functions[] = {
-      {"misuse", misuse, false}, {"check_options", check_options, false}, {0}};
+      {"misuse", misuse, false},           {"check_options", check_options, false},
+      {"expected", expected, false},       {"flatten", flatten, false},
+      {"is_callable", is_callable, false}, {0}};
   fo_bind(L, engine, functions);
 }

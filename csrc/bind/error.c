@@ -3,20 +3,21 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <uv.h>
 
+#include "base/sys.h"
 #include "bind/bind.h"
 #include "bind/ref.h"
-#include "sched/clock.h"
-#include "sched/host.h"
 
 /* Gives the table below them the kind and the message at the top, which makes it an error. */
 static void assemble(lua_State *L, fo_engine *engine) {
   lua_setfield(L, -3, "message");
   lua_setfield(L, -2, "kind");
-  fo_ref_push(L, engine->error_metatable);
+  fo_binding *binding = fo_binding_of(engine);
+  fo_ref_push(L, binding->error_metatable);
   lua_setmetatable(L, -2);
-  if (engine->host->error_made)
-    engine->host->error_made(L, engine);
+  if (binding->error_made)
+    binding->error_made(L, engine);
 }
 
 void fo_error_push(lua_State *L, fo_engine *engine, const char *kind, const char *format, ...) {
@@ -36,9 +37,12 @@ void fo_error_push_io(lua_State *L, fo_engine *engine, int status, const char *f
   va_start(arguments, format);
   const char *subject = lua_pushvfstring(L, format, arguments);
   va_end(arguments);
-  fo_error_push(L, engine, "io", "%s: %s", subject, uv_strerror_r(status, text, sizeof text));
+  /* libuv knows only some of the system's errors. */
+  bool known = *uv_err_name_r(status, text, sizeof text) != 'U' || !fo_errno_name(-status);
+  fo_error_push(L, engine, "io", "%s: %s", subject,
+                known ? uv_strerror_r(status, text, sizeof text) : strerror(-status));
   lua_remove(L, -2);
-  lua_pushstring(L, uv_err_name_r(status, text, sizeof text));
+  lua_pushstring(L, known ? uv_err_name_r(status, text, sizeof text) : fo_errno_name(-status));
   lua_setfield(L, -2, "code");
 }
 
@@ -46,6 +50,12 @@ void fo_error_push_timeout(lua_State *L, fo_engine *engine, fo_time duration, co
   char seconds[32];
   (void)snprintf(seconds, sizeof seconds, "%.9g", fo_seconds(duration));
   fo_error_push(L, engine, "timeout", "%s timed out after %s s", what, seconds);
+}
+
+void fo_error_push_deadline(lua_State *L, fo_engine *engine, fo_time duration, const char *what) {
+  fo_error_push_timeout(L, engine, duration, what);
+  lua_pushnumber(L, fo_seconds(duration));
+  lua_setfield(L, -2, "timeout");
 }
 
 void fo_error_wrap_reason(lua_State *L, fo_engine *engine, const char *kind, const char *message) {
@@ -69,7 +79,7 @@ bool fo_is_error(lua_State *L, fo_engine *engine, int index, const char *kind) {
   index = lua_absindex(L, index);
   if (!lua_istable(L, index) || !lua_getmetatable(L, index))
     return false;
-  fo_ref_push(L, engine->error_metatable);
+  fo_ref_push(L, fo_binding_of(engine)->error_metatable);
   bool matches = lua_rawequal(L, -1, -2);
   lua_pop(L, 2);
   if (matches && kind) {
@@ -142,6 +152,7 @@ static int make_error(lua_State *L) {
   assemble(L, engine);
   if (lua_isnil(L, 3))
     return 1;
+  fo_flatten(L, 3);
   for (lua_pushnil(L); lua_next(L, 3); lua_settop(L, 5)) {
     lua_pushvalue(L, 5);
     lua_rawget(L, 4);
@@ -167,10 +178,10 @@ void fo_error_open(lua_State *L, fo_engine *engine) {
       {"__tostring", error_tostring, false}, {"__concat", error_concat, false}, {0}};
   static const fo_function functions[] = {
       {"error", make_error, false}, {"is_error", is_error, false}, {0}};
-  if (!engine->error_metatable) {
+  if (!fo_binding_of(engine)->error_metatable) {
     lua_newtable(L);
     fo_bind(L, engine, metamethods);
-    engine->error_metatable = fo_ref_take(L, engine, -1);
+    fo_binding_of(engine)->error_metatable = fo_ref_take(L, engine, -1);
     lua_pop(L, 1);
   }
   fo_bind(L, engine, functions);

@@ -2,7 +2,8 @@
 #ifndef FO_ERROR_H
 #define FO_ERROR_H
 
-#include "sched/engine.h"
+#include "base/time.h"
+#include "bind/binding.h"
 
 /* Pushes a new error, to which the caller may add fields. The format is lua_pushfstring's. */
 void fo_error_push(lua_State *L, fo_engine *engine, const char *kind, const char *format, ...);
@@ -13,6 +14,9 @@ void fo_error_push_io(lua_State *L, fo_engine *engine, int status, const char *f
 
 /* Pushes a `timeout` error for a deadline of `duration` that guarded `what`. */
 void fo_error_push_timeout(lua_State *L, fo_engine *engine, fo_time duration, const char *what);
+
+/* The same for a deadline that the caller chose. The error has it as `timeout`. */
+void fo_error_push_deadline(lua_State *L, fo_engine *engine, fo_time duration, const char *what);
 
 /* Replaces the reason at the top, which may be nil, with an error of `kind` that carries it. */
 void fo_error_wrap_reason(lua_State *L, fo_engine *engine, const char *kind, const char *message);

@@ -6,7 +6,7 @@
 #include "bind/error.h"
 
 void fo_refs_grow(lua_State *L, fo_engine *engine, int count) {
-  fo_anchors *anchors = &engine->anchors;
+  fo_anchors *anchors = &fo_binding_of(engine)->anchors;
   luaL_checkstack(L, 2, NULL);
   while (anchors->spare_count < count) {
     /* Room for every slot ever made means that dropping one cannot fail. */
@@ -29,6 +29,13 @@ void fo_ref_set(lua_State *L, fo_engine *engine, fo_ref *ref, int index) {
   fo_ref taken = fo_ref_take(L, engine, index);
   fo_ref_drop(engine, ref);
   *ref = taken;
+}
+
+fo_ref fo_ref_copy(lua_State *L, fo_engine *engine, fo_ref ref) {
+  fo_ref_push(L, ref);
+  fo_ref copy = fo_ref_take(L, engine, -1);
+  lua_pop(L, 1);
+  return copy;
 }
 
 bool fo_ref_holds(lua_State *L, fo_ref ref, int index) {

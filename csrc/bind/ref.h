@@ -5,13 +5,13 @@
 #ifndef FO_REF_H
 #define FO_REF_H
 
-#include "sched/engine.h"
+#include "bind/binding.h"
 
 void fo_refs_grow(lua_State *L, fo_engine *engine, int count);
 
 /* After this, `count` calls of fo_ref_take cannot raise. It may raise, but runs no finalizer. */
 static inline void fo_refs_reserve(lua_State *L, fo_engine *engine, int count) {
-  if (engine->anchors.spare_count < count)
+  if (fo_binding_of(engine)->anchors.spare_count < count)
     fo_refs_grow(L, engine, count);
 }
 
@@ -20,7 +20,8 @@ static inline fo_ref fo_ref_take(lua_State *L, fo_engine *engine, int index) {
   if (lua_type(L, index) <= LUA_TNIL)
     return 0;
   fo_refs_reserve(L, engine, 1);
-  fo_ref ref = engine->anchors.spare[--engine->anchors.spare_count];
+  fo_anchors *anchors = &fo_binding_of(engine)->anchors;
+  fo_ref ref = anchors->spare[--anchors->spare_count];
   lua_pushvalue(L, index);
   lua_rawseti(L, LUA_REGISTRYINDEX, ref);
   return ref;
@@ -38,16 +39,28 @@ static inline void fo_ref_push(lua_State *L, fo_ref ref) {
 static inline void fo_ref_drop(fo_engine *engine, fo_ref *ref) {
   if (!*ref)
     return;
-  if (!engine->closed) {
-    lua_pushboolean(engine->scratch, false);
-    lua_rawseti(engine->scratch, LUA_REGISTRYINDEX, *ref);
-    engine->anchors.spare[engine->anchors.spare_count++] = *ref;
+  fo_binding *binding = fo_binding_of(engine);
+  if (!binding->closed) {
+    lua_pushboolean(binding->scratch, false);
+    lua_rawseti(binding->scratch, LUA_REGISTRYINDEX, *ref);
+    binding->anchors.spare[binding->anchors.spare_count++] = *ref;
   }
   *ref = 0;
 }
 
+/* Drops several, given their addresses. */
+#define FO_REFS_DROP(engine, ...) fo_refs_drop(engine, (fo_ref *[]){__VA_ARGS__, NULL})
+
+static inline void fo_refs_drop(fo_engine *engine, fo_ref *const *refs) {
+  for (; *refs; refs++)
+    fo_ref_drop(engine, *refs);
+}
+
 /* Replaces what `*ref` holds with the value at `index`. */
 void fo_ref_set(lua_State *L, fo_engine *engine, fo_ref *ref, int index);
+
+/* A second ref of the same value. */
+fo_ref fo_ref_copy(lua_State *L, fo_engine *engine, fo_ref ref);
 
 bool fo_ref_holds(lua_State *L, fo_ref ref, int index);
 

@@ -1,10 +1,8 @@
-/* Deadlock detection. It keeps no state of its own: it reads the task tree. */
+/* Deadlock detection. It reads the task tree, and marks what it has found blocked so as to read
+ * each part only once until something there moves. */
 #include "debug/deadlock.h"
 
-#include "bind/error.h"
 #include "group/group.h"
-#include "sched/root.h"
-#include "signal/state.h"
 
 static bool descends_from(const fo_task *task, const fo_task *ancestor) {
   while (task && task != ancestor)
@@ -20,47 +18,38 @@ static bool waits_within(fo_task *task, const fo_task *holder, const fo_pool *po
   if (task->state != FO_TASK_WAITING)
     return false;
   if (task->wait != &fo_group_wait) {
-    fo_future *watched = fo_source_watched(task);
+    fo_future *watched = fo_group_watched(task);
     return descends_from(watched ? watched->task : fo_future_awaited(task), holder);
   }
   const fo_group *group = task->wait_subject;
-  const fo_claim *claim = &group->options.claim;
-  if (fo_timer_armed(&group->deadline) || fo_timer_armed(&group->options.pace) ||
-      fo_watch_has_deadline(&group->signal) || fo_watch_has_deadline(&group->options.stop))
+  const fo_claim *claim = &group->claim;
+  if (fo_cutoff_deadline(&group->cutoff) != FO_NEVER || fo_timer_armed(&group->stagger_timer) ||
+      fo_watch_deadline(&group->stop) != FO_NEVER)
     return false;
   return !claim->pool || claim->pool == pool || !fo_list_linked(&claim->queued);
 }
 
-static bool is_stuck(fo_task *holder, const fo_pool *pool) {
-  for (fo_task *task = holder; task; task = fo_task_next(holder, task, true))
-    if (!waits_within(task, holder, pool))
+/* A task below it that holds a slot too is left to the check of that slot. */
+static bool is_blocked(fo_task *holder, const fo_pool *pool) {
+  for (fo_task *task = holder; task;) {
+    bool own = task == holder || !fo_group_holds(task, pool);
+    if (own && !waits_within(task, holder, pool))
       return false;
-  return true;
-}
-
-static bool all_stuck(fo_pool *pool) {
-  FO_EACH(link, &pool->holders) {
-    fo_group *group = FO_CONTAINER(link, fo_group, options.claim.holding);
-    fo_link *child = &group->owner->children;
-    for (int64_t i = 0; i < group->tasks; i++) {
-      child = child->previous;
-      fo_task *task = FO_CONTAINER(child, fo_task, sibling);
-      if (fo_group_holds(task, pool) && !is_stuck(task, pool)) {
-        /* It is likely to be the one that can move next time as well. */
-        fo_list_remove(link);
-        fo_list_prepend(&pool->holders, link);
-        return false;
-      }
-    }
+    task->blocked |= own;
+    task = fo_task_next(holder, task, own);
   }
   return true;
 }
 
-static fo_group *newest_nested(fo_pool *pool) {
-  fo_link *link = pool->queue.previous;
-  while (!FO_CONTAINER(link, fo_claim, queued)->nested)
-    link = link->previous;
-  return FO_CONTAINER(link, fo_group, options.claim.queued);
+static bool all_blocked(fo_pool *pool) {
+  while (!fo_list_empty(&pool->slots)) {
+    fo_slot *slot = FO_CONTAINER(pool->slots.next, fo_slot, link);
+    if (!slot->task || !is_blocked(slot->task, pool))
+      return false;
+    fo_list_remove(&slot->link);
+    fo_list_append(&pool->blocked_slots, &slot->link);
+  }
+  return true;
 }
 
 /* Building the error may run a finalizer that ends the wait in another way. */
@@ -86,13 +75,20 @@ static void fail_request(lua_State *L, fo_group *request, const fo_pool *pool) {
   fail(L, request->owner);
 }
 
+bool fo_deadlock_suspected(const fo_engine *engine) {
+  return engine->pools && !fo_list_empty(&engine->pools->suspects);
+}
+
 void fo_deadlock_check_pools(lua_State *L, fo_engine *engine) {
-  for (fo_link *link = engine->suspect_pools.next; link != &engine->suspect_pools;) {
+  if (!engine->pools)
+    return;
+  fo_link *suspects = &engine->pools->suspects;
+  for (fo_link *link = suspects->next; link != suspects;) {
     fo_pool *pool = FO_CONTAINER(link, fo_pool, suspect);
     link = link->next;
-    if (pool->active >= pool->limit && all_stuck(pool)) {
-      fail_request(L, newest_nested(pool), pool);
-      link = engine->suspect_pools.next;
+    if (pool->active >= pool->limit && all_blocked(pool)) {
+      fail_request(L, FO_CONTAINER(pool->nested.previous, fo_group, claim.nested), pool);
+      link = suspects->next;
     }
   }
 }
@@ -119,7 +115,7 @@ static void fail_newest(lua_State *L, fo_task *top, fo_task *newest) {
   lua_concat(L, 2);
   int listed = 0;
   for (fo_task *task = top; task && listed < MOST_LISTED; task = fo_task_next(top, task, true)) {
-    if (task != newest && is_waiting(task) && !fo_source_watched(task)) {
+    if (task != newest && is_waiting(task) && !fo_group_watched(task)) {
       lua_pushstring(L, listed++ ? ", " : "; also waiting: ");
       lua_concat(L, 2);
       append_wait(L, task);
@@ -134,11 +130,13 @@ bool fo_deadlock_check_root(lua_State *L, fo_root *root) {
   fo_engine *engine = root->engine;
   if (engine->clock.foreground || engine->io_waits || fo_alarms_observed(engine))
     return false;
-  fo_task *newest = NULL;
-  for (fo_task *task = &root->task; task; task = fo_task_next(&root->task, task, true))
-    if (is_waiting(task) && (!newest || task->timer.node.order > newest->timer.node.order))
-      newest = task;
-  if (newest)
-    fail_newest(L, &root->task, fo_source_watched(newest) ? newest->parent : newest);
-  return newest != NULL;
+  for (fo_link *link = root->waiting.previous; link != &root->waiting; link = link->previous) {
+    fo_task *newest = FO_CONTAINER(link, fo_task, queue);
+    if (is_waiting(newest)) {
+      fail_newest(L, &root->task,
+                  newest->role->push_function || !newest->parent ? newest : newest->parent);
+      return true;
+    }
+  }
+  return false;
 }

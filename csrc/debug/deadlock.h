@@ -4,6 +4,9 @@
 
 #include "sched/engine.h"
 
+/* Whether the next function has anything to look at. */
+bool fo_deadlock_suspected(const fo_engine *engine);
+
 /* Fails the newest request of each pool whose holders all wait for one of its slots. */
 void fo_deadlock_check_pools(lua_State *L, fo_engine *engine);
 

@@ -2,23 +2,20 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "bind/bind.h"
-#include "sched/root.h"
-#include "task/open.h"
-
-static void set_count(lua_State *L, const char *name, size_t count) {
-  lua_pushinteger(L, (lua_Integer)count);
-  lua_setfield(L, -2, name);
-}
+#include "debug/inspect.h"
+#include "sched/task.h"
+#include "signal/signal.h"
 
 static int stats(lua_State *L) {
   fo_engine *engine = fo_engine_of(L);
-  bool running = !fo_list_empty(&engine->roots);
   lua_createtable(L, 0, 4);
-  set_count(L, "tasks", engine->tasks);
-  set_count(L, "timers", engine->clock.foreground + (running ? engine->timeout_signals : 0));
-  set_count(L, "transfers", engine->transfers);
-  set_count(L, "listeners", running ? engine->listeners : 0);
+  fo_signal_counts signals = {0};
+  if (!fo_list_empty(&engine->roots))
+    signals = *fo_signal_counts_of(engine);
+  fo_set_count(L, "tasks", (int64_t)engine->tasks);
+  fo_set_count(L, "timers", (int64_t)(engine->clock.foreground + signals.timeouts));
+  fo_set_count(L, "transfers", (int64_t)engine->transfers);
+  fo_set_count(L, "listeners", (int64_t)signals.listeners);
   return 1;
 }
 
@@ -87,7 +84,7 @@ static int is_terminal(lua_State *L) {
   return 1;
 }
 
-void fo_inspect_open(lua_State *L, fo_engine *engine) {
+void fo_dump_open(lua_State *L, fo_engine *engine) {
   static const fo_function functions[] = {
       {"stats", stats, false}, {"dump", dump, false}, {"is_terminal", is_terminal, false}, {0}};
   fo_bind(L, engine, functions);

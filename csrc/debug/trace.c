@@ -1,13 +1,10 @@
 /* Spans. A log owns them, and lives until its recorder and all its tasks have let go. A span that
  * finds no memory is left out. */
-#include "debug/trace.h"
-
 #include <stdlib.h>
 #include <string.h>
 
-#include "bind/bind.h"
-#include "bind/error.h"
-#include "sched/root.h"
+#include "debug/inspect.h"
+#include "sched/task.h"
 
 typedef struct span_log {
   fo_link spans;
@@ -15,6 +12,7 @@ typedef struct span_log {
 } span_log;
 
 typedef struct fo_span {
+  fo_observer observer;
   fo_link link;
   span_log *log;
   struct fo_span *wait; /* of a task, while it waits for I/O */
@@ -25,10 +23,17 @@ typedef struct fo_span {
   char *name, *error;
 } fo_span;
 
+static const fo_observer_kind span_kind;
+
+static fo_span *span_of(const fo_task *task) {
+  return (fo_span *)task->observer;
+}
+
 static fo_span *add_span(span_log *log, fo_engine *engine, int parent) {
   fo_span *span = calloc(1, sizeof *span);
   if (!span)
     return NULL;
+  span->observer.kind = &span_kind;
   span->log = log;
   span->parent = parent;
   span->queued = span->ended = fo_now(engine);
@@ -51,24 +56,23 @@ static void leave_log(span_log *log) {
   free(log);
 }
 
-void fo_span_forget(fo_task *task) {
-  if (task->extras->span)
-    leave_log(task->extras->span->log);
-  task->extras->span = NULL;
+static void release(fo_task *task) {
+  leave_log(span_of(task)->log);
+  task->observer = NULL;
 }
 
 static void trace(fo_task *task, span_log *log, int parent) {
-  fo_span *span = fo_task_try_extras(task) ? add_span(log, fo_task_engine(task), parent) : NULL;
+  fo_span *span = add_span(log, fo_task_engine(task), parent);
   if (!span)
     return;
   span->id = ++log->count;
   log->users++;
-  fo_span_forget(task);
-  task->extras->span = span;
+  FO_OBSERVE(task, release, task);
+  task->observer = &span->observer;
 }
 
-void fo_span_open(fo_task *task) {
-  fo_span *parent = fo_span_of(task->parent);
+static void child_added(fo_task *task) {
+  fo_span *parent = span_of(task->parent);
   trace(task, parent->log, parent->id);
 }
 
@@ -76,17 +80,17 @@ static void name_task(lua_State *L, fo_task *task) {
   fo_site site;
   const char *call = task->role->origin(L, task, &site);
   lua_pushfstring(L, "%s at %s", call, site.text);
-  fo_span_of(task)->name = strdup(lua_tostring(L, -1));
+  span_of(task)->name = strdup(lua_tostring(L, -1));
   lua_pop(L, 1);
 }
 
-void fo_span_start(lua_State *L, fo_task *task) {
-  fo_span_of(task)->started = fo_now(fo_task_engine(task));
+static void started(lua_State *L, fo_task *task) {
+  span_of(task)->started = fo_now(fo_task_engine(task));
   name_task(L, task);
 }
 
-void fo_span_close(lua_State *L, fo_task *task) {
-  fo_span *span = fo_span_of(task);
+static void ended(lua_State *L, fo_task *task) {
+  fo_span *span = span_of(task);
   span->ended = fo_now(fo_task_engine(task));
   if (!task->started)
     name_task(L, task);
@@ -100,16 +104,16 @@ void fo_span_close(lua_State *L, fo_task *task) {
   }
 }
 
-void fo_span_won(fo_task *task) {
-  fo_span_of(task)->outcome = "won";
+static void won(fo_task *task) {
+  span_of(task)->outcome = "won";
 }
 
-void fo_span_queued(fo_task *task, fo_time since) {
-  fo_span_of(task)->queued = since;
+static void queued_since(fo_task *task, fo_time since) {
+  span_of(task)->queued = since;
 }
 
-void fo_span_wait(fo_task *task) {
-  fo_span *span = fo_span_of(task);
+static void wait_began(fo_task *task) {
+  fo_span *span = span_of(task);
   fo_wait_text text;
   span->wait = add_span(span->log, fo_task_engine(task), span->id);
   if (span->wait) {
@@ -118,8 +122,8 @@ void fo_span_wait(fo_task *task) {
   }
 }
 
-void fo_span_wait_end(fo_task *task) {
-  fo_span *span = fo_span_of(task);
+static void wait_ended(fo_task *task) {
+  fo_span *span = span_of(task);
   if (!span->wait)
     return;
   span->wait->ended = fo_now(fo_task_engine(task));
@@ -127,6 +131,15 @@ void fo_span_wait_end(fo_task *task) {
     span->wait->outcome = "completed";
   span->wait = NULL;
 }
+
+static const fo_observer_kind span_kind = {.child_added = child_added,
+                                           .queued_since = queued_since,
+                                           .started = started,
+                                           .wait_began = wait_began,
+                                           .wait_ended = wait_ended,
+                                           .ended = ended,
+                                           .won = won,
+                                           .release = release};
 
 static const fo_class recorder_class;
 
@@ -141,10 +154,10 @@ static int attach(lua_State *L) {
   span_log *log = check_log(L);
   fo_task *task = fo_task_check_current(L, fo_engine_of(L), "fanout.trace");
   trace(task, log, 0);
-  if (!fo_span_of(task) || fo_span_of(task)->log != log)
+  if (!span_of(task) || span_of(task)->log != log)
     fo_raise_no_memory(L);
-  fo_span_of(task)->started = fo_span_of(task)->queued;
-  fo_span_of(task)->name = strdup("fanout.trace");
+  span_of(task)->started = span_of(task)->queued;
+  span_of(task)->name = strdup("fanout.trace");
   return 0;
 }
 
@@ -213,7 +226,7 @@ static int new_recorder(lua_State *L) {
   return 1;
 }
 
-void fo_recorder_open(lua_State *L, fo_engine *engine) {
+void fo_trace_open(lua_State *L, fo_engine *engine) {
   static const fo_function functions[] = {{"recorder", new_recorder, false}, {0}};
   fo_class_define(L, engine, &recorder_class);
   fo_bind(L, engine, functions);

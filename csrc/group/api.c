@@ -1,11 +1,10 @@
 /* The calls that make a group: their arguments and options. All checks and Lua allocations come
  * first, so that nothing can raise once the group exists. */
-#include "bind/error.h"
-#include "group/group.h"
-#include "sched/root.h"
-#include "task/open.h"
+#include "group/api.h"
 
-enum { DEFAULT_LIMIT = 64, GATED_LIMIT = 1024 };
+#include "group/group.h"
+
+enum { DEFAULT_LIMIT = 64 };
 
 enum {
   TIMEOUT,
@@ -28,31 +27,25 @@ static const char *const option_names[] = {"timeout",   "signal",      "stop",
 typedef struct call_plan {
   const char *call;
   fo_rule rule;
-  fo_source source;
+  fo_input input;
   fo_table_shape shape;
   int64_t quorum, limit;
-  fo_time timeout, stagger;
+  fo_cutoff_options cutoff;
+  fo_time stagger;
   int function, entries, keys, results, winners;
-  int pool, gate, gate_run;
+  int pool, custom_limit, custom_run;
   int options[ALL_OPTIONS];
 } call_plan;
 
 /* A limit written in Lua has `run` and `stats` methods, as a pool does. */
-static void read_gate(lua_State *L, call_plan *plan, int index) {
+static void read_custom_limit(lua_State *L, call_plan *plan, int index) {
   lua_getfield(L, index, "run");
   lua_getfield(L, index, "stats");
   if (!fo_is_callable(L, -2) || !fo_is_callable(L, -1))
     fo_expected(L, index, plan->call, "limit", "a number or a pool");
-  plan->gate = index;
-  plan->gate_run = lua_gettop(L) - 1;
-  lua_pushvalue(L, index);
-  lua_call(L, 1, 1);
-  if (lua_istable(L, -1))
-    lua_getfield(L, -1, "limit");
-  plan->limit = fo_check_count(L, -1, 1, plan->call, "the limit in the pool's stats");
-  /* Entries queue inside the pool, so one that has only a rate must not be given them all. */
-  if (plan->limit == FO_UNLIMITED)
-    plan->limit = GATED_LIMIT;
+  plan->custom_limit = index;
+  plan->custom_run = lua_gettop(L) - 1;
+  plan->limit = fo_custom_limit_read(L, index, plan->call);
 }
 
 static void read_limit(lua_State *L, call_plan *plan) {
@@ -60,10 +53,11 @@ static void read_limit(lua_State *L, call_plan *plan) {
   if (index && fo_object_test(L, index, &fo_pool_class))
     plan->pool = index;
   else if (index && lua_istable(L, index))
-    read_gate(L, plan, index);
+    read_custom_limit(L, plan, index);
   else if (index)
     plan->limit = fo_check_count(L, index, 1, plan->call, "limit");
-  else if (plan->rule >= FO_ALL && !plan->pool)
+  else if (!plan->pool &&
+           (plan->rule == FO_ALL || plan->rule == FO_ALL_SETTLED || plan->rule == FO_EACH))
     plan->limit = DEFAULT_LIMIT;
 }
 
@@ -73,14 +67,14 @@ static void read_options(lua_State *L, call_plan *plan, int index) {
   if (plan->pool)
     count = LIMIT;
   int first = fo_check_options(L, index, option_names, count, plan->call);
-  for (int i = 0; i < count; i++) {
+  plan->cutoff = fo_check_cutoff(L, first + TIMEOUT, plan->call);
+  for (int i = STOP; i < count; i++) {
     if (lua_isnil(L, first + i))
       continue;
     options[i] = first + i;
-    if (i == TIMEOUT || i == STAGGER)
-      *(i == TIMEOUT ? &plan->timeout : &plan->stagger) =
-          fo_check_duration(L, first + i, plan->call, option_names[i]);
-    else if (i == SIGNAL || i == STOP)
+    if (i == STAGGER)
+      plan->stagger = fo_check_duration(L, first + i, plan->call, option_names[i]);
+    else if (i == STOP)
       fo_check_signal(L, first + i, plan->call, option_names[i]);
     else if (i == ORDERED && !lua_isboolean(L, first + i))
       fo_expected(L, first + i, plan->call, "ordered", "a boolean");
@@ -93,7 +87,7 @@ static void read_options(lua_State *L, call_plan *plan, int index) {
 
 static void refuse_names(lua_State *L, const call_plan *plan) {
   bool failover = plan->options[LIMIT] && (plan->rule == FO_ANY || plan->rule == FO_SOME) &&
-                  (plan->limit != FO_UNLIMITED || plan->pool || plan->gate);
+                  (plan->limit != FO_UNLIMITED || plan->pool || plan->custom_limit);
   const char *option = failover ? "limit" : NULL;
   if (plan->options[STAGGER] || plan->options[ORDERED])
     option = plan->options[STAGGER] ? "stagger" : "ordered";
@@ -108,10 +102,10 @@ static int push_table(lua_State *L, int64_t size) {
 }
 
 static void read_entries(lua_State *L, call_plan *plan) {
-  if (plan->source != FO_ITERATOR) {
+  if (plan->input != FO_ITERATOR) {
     /* `each` keeps nothing, not even a copy of its items. */
-    bool shared = plan->rule == FO_EACH && plan->source == FO_ITEMS;
-    plan->shape = fo_source_read(L, plan->entries, plan->source, shared, plan->call);
+    bool shared = plan->rule == FO_EACH && plan->input == FO_ITEMS;
+    plan->shape = fo_table_read(L, plan->entries, plan->input, shared, plan->call);
     plan->keys = lua_gettop(L);
     plan->entries = plan->keys - 1;
     if (plan->shape.named)
@@ -120,7 +114,7 @@ static void read_entries(lua_State *L, call_plan *plan) {
       fo_misuse(L, "%s: there are no entries, so none can ever finish", plan->call);
   }
   /* Each value of `all` takes the place of its entry in the copy. */
-  if (plan->rule == FO_ALL && plan->source != FO_ITERATOR)
+  if (plan->rule == FO_ALL && plan->input != FO_ITERATOR)
     plan->results = plan->entries;
   else if (plan->rule != FO_RACE && plan->rule != FO_EACH)
     plan->results = push_table(L, plan->rule == FO_ALL_SETTLED ? plan->shape.count : 0);
@@ -132,48 +126,40 @@ static fo_ref anchor(lua_State *L, fo_group *group, int index) {
   return index ? fo_ref_take(L, group->engine, index) : 0;
 }
 
-static void use_pool(lua_State *L, fo_group *group, int index) {
-  group->options.pool = anchor(L, group, index);
-  fo_group_use_pool(group, lua_touserdata(L, index));
-}
-
 static int start(lua_State *L, const call_plan *plan) {
   fo_task *owner = fo_wait_prepare(L, fo_engine_of(L), plan->call);
+  fo_refs_reserve(L, fo_task_engine(owner), FO_WAIT_REFS + (int)plan->shape.watched);
   fo_group *group = fo_group_new(L, owner, plan->call, plan->rule);
-  fo_group_options *options = &group->options;
-  group->source = plan->source;
+  group->input = plan->input;
   group->total = plan->shape.count;
   group->quorum = plan->quorum;
   group->limit = plan->limit;
-  group->timeout = plan->timeout;
   group->function = anchor(L, group, plan->function);
   group->entries = anchor(L, group, plan->entries);
   group->keys = anchor(L, group, plan->keys);
   group->results = anchor(L, group, plan->results);
   group->winners = anchor(L, group, plan->winners);
-  options->gate = anchor(L, group, plan->gate);
-  options->gate_run = anchor(L, group, plan->gate_run);
-  options->on_progress = anchor(L, group, plan->options[ON_PROGRESS]);
-  options->on_result = anchor(L, group, plan->options[ON_RESULT]);
-  options->on_failure = anchor(L, group, plan->options[ON_FAILURE]);
-  options->ordered = plan->options[ORDERED] && fo_group_delivers(group);
-  options->stagger = plan->stagger;
+  group->custom_limit = anchor(L, group, plan->custom_limit);
+  group->custom_run = anchor(L, group, plan->custom_run);
+  group->on_progress = anchor(L, group, plan->options[ON_PROGRESS]);
+  group->delivery.on_result = anchor(L, group, plan->options[ON_RESULT]);
+  group->delivery.on_failure = anchor(L, group, plan->options[ON_FAILURE]);
+  group->delivery.ordered = plan->options[ORDERED] && fo_group_delivers(group);
+  group->stagger = plan->stagger;
   if (plan->options[STAGGER])
     group->credits = plan->quorum;
   if (plan->pool)
-    use_pool(L, group, plan->pool);
-  if (plan->options[SIGNAL])
-    fo_group_watch_signal(L, group, plan->options[SIGNAL]);
+    fo_group_use_pool(L, group, plan->pool);
   if (plan->options[STOP])
     fo_group_watch_stop(L, group, plan->options[STOP]);
   if (plan->shape.watched)
-    fo_source_watch(L, group, plan->shape.watched);
-  return fo_group_park(L, group);
+    fo_group_watch(L, group, plan->shape.watched);
+  return fo_group_park(L, group, plan->cutoff);
 }
 
 /* Those of pairs and ipairs need arguments that an iterator is never given. */
 static void refuse_table_iterator(lua_State *L, const call_plan *plan) {
-  fo_ref_push(L, fo_engine_of(L)->table_iterators);
+  lua_getfield(L, LUA_REGISTRYINDEX, FO_TABLE_ITERATORS);
   lua_pushvalue(L, plan->entries);
   lua_rawget(L, -2);
   if (lua_toboolean(L, -1))
@@ -192,12 +178,12 @@ static int combine(lua_State *L, call_plan *plan) {
     fo_expected(L, index, plan->call, "the entries", "a table or an iterator function");
   if (!mapped && (iterator || plan->pool || !lua_isnoneornil(L, index + 2)))
     fo_expected(L, index + 1, plan->call, "fn", "a function");
-  plan->source = mapped ? FO_ITEMS : FO_WORK;
+  plan->input = mapped ? FO_ITEMS : FO_WORK;
   if (iterator)
-    plan->source = FO_ITERATOR;
+    plan->input = FO_ITERATOR;
   plan->function = mapped ? index + 1 : 0;
   plan->limit = FO_UNLIMITED;
-  plan->timeout = FO_NEVER;
+  plan->cutoff = FO_NO_CUTOFF;
   if (!lua_isnoneornil(L, index + 1 + mapped))
     read_options(L, plan, index + 1 + mapped);
   read_limit(L, plan);
@@ -264,7 +250,7 @@ static fo_root *outermost(fo_group *group) {
 static int park_run(lua_State *L, fo_group *group) {
   if (outermost(group))
     outermost(group)->closes_resources = true;
-  return fo_group_park(L, group);
+  return fo_group_park(L, group, FO_NO_CUTOFF);
 }
 
 static int run(lua_State *L) {
@@ -281,23 +267,20 @@ static int run_virtual(lua_State *L) {
 
 static int timeout(lua_State *L) {
   fo_time duration = fo_check_duration(L, 1, "fanout.timeout", "the time");
-  fo_group *group = single(L, "fanout.timeout", 2);
-  group->timeout = duration;
-  return fo_group_park(L, group);
+  return fo_group_park(L, single(L, "fanout.timeout", 2), (fo_cutoff_options){.timeout = duration});
 }
 
 static int with(lua_State *L) {
   fo_check_signal(L, 1, "fanout.with", "signal");
-  fo_group *group = single(L, "fanout.with", 2);
-  fo_group_watch_signal(L, group, 1);
-  return fo_group_park(L, group);
+  return fo_group_park(L, single(L, "fanout.with", 2),
+                       (fo_cutoff_options){.timeout = FO_NEVER, .signal = 1});
 }
 
 int fo_pool_run(lua_State *L) {
   fo_check_object(L, 1, &fo_pool_class, "pool:run", "self");
   fo_group *group = single(L, "pool:run", 2);
-  use_pool(L, group, 1);
-  return fo_group_park(L, group);
+  fo_group_use_pool(L, group, 1);
+  return fo_group_park(L, group, FO_NO_CUTOFF);
 }
 
 void fo_combinators_open(lua_State *L, fo_engine *engine) {

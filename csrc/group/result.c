@@ -3,9 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "bind/error.h"
 #include "group/group.h"
-#include "sched/root.h"
 
 void fo_group_wrap_outcome(lua_State *L, bool fulfilled) {
   lua_createtable(L, 0, 2);
@@ -15,26 +13,24 @@ void fo_group_wrap_outcome(lua_State *L, bool fulfilled) {
   lua_setfield(L, -2, "status");
 }
 
-static void push_timeout(lua_State *L, fo_group *group) {
+static void push_cutoff_error(lua_State *L, fo_group *group) {
   fo_site site;
   char what[sizeof site.text + 32];
   fo_site_of_task(L, group->owner, &site);
   (void)snprintf(what, sizeof what, "%s at %s", group->call, site.text);
-  fo_error_push_timeout(L, group->engine, group->timeout, what);
+  fo_cutoff_push_error(L, group->engine, &group->cutoff, what);
 }
 
 void fo_group_push_halt_error(lua_State *L, fo_group *group) {
-  if (group->options.halt_error) {
-    fo_ref_push(L, group->options.halt_error);
+  if (group->halt_error) {
+    fo_ref_push(L, group->halt_error);
     return;
   }
-  if (group->halted_by == FO_TIMED_OUT) {
-    push_timeout(L, group);
-  } else {
-    fo_watch_push_error(L,
-                        group->halted_by == FO_SIGNALLED ? &group->signal : &group->options.stop);
-  }
-  fo_ref_set(L, group->engine, &group->options.halt_error, -1);
+  if (group->cutoff.state != FO_CUTOFF_PENDING)
+    push_cutoff_error(L, group);
+  else
+    fo_watch_push_error(L, &group->stop);
+  fo_ref_set(L, group->engine, &group->halt_error, -1);
 }
 
 /* Pushes `results` with the keys of the input. */
@@ -207,13 +203,12 @@ int fo_group_collect(lua_State *L, void *subject) {
     return return_complete(L, group);
   case FO_AGGREGATE:
     return return_aggregate(L, group);
-  case FO_TIMED_OUT:
-  case FO_SIGNALLED:
+  case FO_CUT_OFF:
   case FO_STOPPED:
     return return_halted(L, group);
   case FO_OVERLOADED:
     fo_error_push(L, group->engine, "overloaded", "%s: the pool's queue is full (max_queue is %d)",
-                  group->call, (int)group->options.claim.pool->max_queue);
+                  group->call, (int)group->claim.pool->max_queue);
     return fo_return_failure(L);
   default:
     lua_pushliteral(L, "not enough memory");

@@ -8,8 +8,8 @@
 #include "bind/bind.h"
 #include "bind/error.h"
 #include "debug/deadlock.h"
+#include "sched/host.h"
 #include "sched/loop.h"
-#include "sched/root.h"
 #include "task/spawn.h"
 
 enum {
@@ -74,7 +74,7 @@ static void give_thread(fo_engine *engine, fo_task *task, bool reusable) {
 static void yielded(lua_State *L, fo_engine *engine, fo_task *task) {
   if (task->state != FO_TASK_RUNNING)
     return;
-  if (fo_task_deserted(task)) {
+  if (fo_task_runaway(task)) {
     give_thread(engine, task, false);
     fo_task_lost(L, task, NULL);
   } else {
@@ -181,7 +181,7 @@ static void block(fo_engine *engine) {
   struct pollfd backend = {.fd = -1, .events = POLLIN};
   if (engine->loop) {
     backend.fd = uv_backend_fd(engine->loop);
-    if (!fo_list_empty(&engine->chores) || fo_loop_changed(engine->loop))
+    if (!fo_list_empty(&engine->immediates) || fo_loop_changed(engine->loop))
       wait = 0;
   }
   struct timespec time = {.tv_sec = 0, .tv_nsec = wait};
@@ -233,7 +233,7 @@ static void step(lua_State *L, service *self, fo_task *task) {
   if (task == &self->root->task) {
     self->results = fo_root_collect(L, self->root);
     luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
-  } else if (!fo_task_settle(L, task)) {
+  } else if (!fo_task_step_inline(L, task)) {
     run_task(L, self->root->engine, task);
   }
 }
@@ -250,7 +250,7 @@ static int serve(lua_State *L) {
     fo_link *last = root->ready.previous;
     for (int steps = 1; last != &root->ready; steps++) {
       fo_task *task = fo_root_front(root);
-      if (&task->ready == last)
+      if (&task->queue == last)
         last = &root->ready;
       step(L, self, task);
       if (steps % BATCH == 0 && last != &root->ready)
@@ -322,8 +322,8 @@ static int suspend(lua_State *L) {
 
 /* Whether the scheduler would do nothing but resume the task. */
 static bool is_next(fo_engine *engine, fo_task *task) {
-  return fo_root_front(task->root) == task && fo_list_empty(&engine->chores) &&
-         fo_list_empty(&engine->suspect_pools) && !fo_clock_due(engine) && !poll_due(engine) &&
+  return fo_root_front(task->root) == task && fo_list_empty(&engine->immediates) &&
+         !fo_deadlock_suspected(engine) && !fo_clock_due(engine) && !poll_due(engine) &&
          !lua_gethook(engine->threads->hooked);
 }
 
@@ -375,7 +375,7 @@ const fo_host fo_standalone_host = {.current = current,
 static int detach(lua_State *L) {
   fo_engine *engine = fo_engine_of(L);
   fo_root *root = engine->threads->root;
-  if (!root || root->task.state >= FO_TASK_DEFERRING) {
+  if (!root || fo_task_decided(&root->task)) {
     fo_check_callable(L, 1, "fanout.detach", "fn");
     return 0;
   }

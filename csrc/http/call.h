@@ -9,7 +9,7 @@
 #include "http/decoder.h"
 #include "http/transport.h"
 #include "io/fs/atomic_file.h"
-#include "sched/clock.h"
+#include "sched/sched.h"
 
 typedef enum fo_call_mode { FO_CALL_BUFFER, FO_CALL_STREAM, FO_CALL_DOWNLOAD } fo_call_mode;
 typedef enum fo_accept { FO_ACCEPT_BELOW_400, FO_ACCEPT_ALL, FO_ACCEPT_LISTED } fo_accept;

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "sched/loop.h"
+#include "sched/sched.h"
 
 typedef struct tenancy {
   fo_service service;

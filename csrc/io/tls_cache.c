@@ -4,7 +4,7 @@
 
 #include "base/lru.h"
 #include "io/offload.h"
-#include "sched/loop.h"
+#include "sched/sched.h"
 
 typedef struct cache {
   fo_service service;

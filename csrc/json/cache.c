@@ -1,7 +1,6 @@
 #include "json/cache.h"
 
-#include "sched/clock.h"
-#include "sched/loop.h"
+#include "sched/sched.h"
 
 #define REGISTRY_KEY "fanout.json"
 

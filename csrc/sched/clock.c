@@ -1,24 +1,12 @@
 /* The clock and its timers. A timer's memory belongs to whoever armed it. */
-#include "sched/clock.h"
+#include "sched/host.h"
 
-#include <time.h>
-
-/* The coarse clock is a few times cheaper to read, and behind by a kernel tick or two. */
+/* How far behind the coarse clock can be. */
 #define COARSE_LAG (50 * FO_MILLISECOND)
-
-static fo_time read_clock(clockid_t id) {
-  struct timespec time;
-  clock_gettime(id, &time);
-  return time.tv_sec * FO_SECOND + time.tv_nsec;
-}
-
-fo_time fo_system_time(void) {
-  return read_clock(CLOCK_MONOTONIC);
-}
 
 fo_time fo_roughly_now(const fo_engine *engine) {
   const fo_clock *clock = &engine->clock;
-  return clock->virtual_runs ? clock->frozen : read_clock(CLOCK_MONOTONIC_COARSE) + clock->offset;
+  return clock->virtual_runs ? clock->frozen : fo_system_time_coarse() + clock->offset;
 }
 
 bool fo_clock_due(const fo_engine *engine) {
@@ -31,19 +19,11 @@ fo_time fo_now(const fo_engine *engine) {
   return clock->virtual_runs ? clock->frozen : fo_system_time() + clock->offset;
 }
 
-fo_time fo_duration(double seconds) {
-  /* Half the range, about 146 years, leaves the clock room to run after the longest wait. */
-  const double longest = fo_seconds(FO_NEVER / 2);
-  if (seconds >= longest)
-    return FO_NEVER;
-  return seconds > 0 ? (fo_time)(seconds * (double)FO_SECOND + 0.5) : 0;
-}
-
 void fo_timer_stop(fo_engine *engine, fo_timer *timer) {
   if (timer->state == FO_TIMER_IDLE)
     return;
   fo_heap_remove(&engine->clock.timers, &timer->node);
-  if (timer->state == FO_TIMER_FOREGROUND)
+  if (timer->state != FO_TIMER_BACKGROUND)
     engine->clock.foreground--;
   timer->state = FO_TIMER_IDLE;
 }
@@ -68,18 +48,6 @@ void fo_timer_start(fo_engine *engine, fo_timer *timer, fo_time deadline, fo_tim
   }
 }
 
-void fo_clock_fire(fo_engine *engine, uint64_t horizon) {
-  fo_heap *timers = &engine->clock.timers;
-  if (!fo_clock_due(engine))
-    return;
-  fo_time now = fo_now(engine);
-  while (timers->least && timers->least->key <= now && timers->least->order <= horizon) {
-    fo_timer *timer = FO_CONTAINER(timers->least, fo_timer, node);
-    fo_timer_stop(engine, timer);
-    timer->fire(engine, timer);
-  }
-}
-
 fo_time fo_clock_idle(fo_engine *engine, bool busy) {
   fo_clock *clock = &engine->clock;
   fo_time next = fo_clock_next(engine);
@@ -100,7 +68,7 @@ void fo_clock_wake(fo_engine *engine) {
   fo_time reached = fo_after(clock->frozen, fo_system_time() - clock->idle_since);
   fo_time next = fo_clock_next(engine);
   if (next > clock->frozen)
-    clock->frozen = reached < next ? reached : next;
+    clock->frozen = fo_earlier(reached, next);
   clock->idle_since = 0;
 }
 
@@ -118,6 +86,7 @@ void fo_clock_enter_virtual(fo_engine *engine) {
 
 void fo_clock_leave_virtual(fo_engine *engine) {
   fo_clock *clock = &engine->clock;
+  assert(clock->virtual_runs > 0);
   if (--clock->virtual_runs)
     return;
   clock->offset = clock->frozen - fo_system_time();

@@ -1,102 +1,89 @@
 /* The engine: one for each Lua state, kept in a userdata that the state finalizes last. It owns
- * the event loop, the clock, the anchors and the roots.
- *
- * Two rules hold for all C in fanout:
- * - A function without a lua_State parameter runs no Lua and never raises. Only these may be
- *   called from libuv and libcurl callbacks, timers and release functions.
- * - Any Lua call that allocates may raise, and may run a finalizer that calls back into fanout. So
- *   build Lua values first, then change C state. */
+ * the event loop, the clock and the roots. */
 #ifndef FO_ENGINE_H
 #define FO_ENGINE_H
 
-#include <stdint.h>
-#include <uv.h>
+#include "base/free_list.h"
+#include "sched/sched.h"
 
-#include "base/heap.h"
-#include "base/list.h"
-#include "bind/compat.h"
-
-typedef struct fo_engine fo_engine;
 typedef struct fo_host fo_host;
 typedef struct fo_root fo_root;
-typedef struct fo_task fo_task;
-
-typedef int64_t fo_time; /* nanoseconds */
-typedef int fo_ref;      /* an anchored Lua value; 0 is nil */
 
 typedef struct fo_clock {
   fo_heap timers;
   fo_time offset;     /* the engine's time minus the system's */
   fo_time frozen;     /* the time, while it is virtual */
   fo_time idle_since; /* system time at which a virtual clock began to follow real I/O, or 0 */
+  fo_time grace_ends; /* how long overdue deadlines let earlier events go first, or 0 */
   int virtual_runs;
   uint64_t random;   /* restarts with each virtual run, so that jitter replays */
   size_t foreground; /* armed timers that can end a wait */
 } fo_clock;
 
-typedef struct fo_anchors {
-  fo_ref *spare;
-  int spare_count, total, capacity;
-} fo_anchors;
-
-/* Freed blocks of one size, kept for reuse. */
-typedef struct fo_cache {
-  void *first;
-  int count;
-} fo_cache;
+enum { FO_SIZE_CLASSES = 64 };
 
 struct fo_engine {
-  lua_State *scratch; /* a stack for code that was given none */
+  fo_binding binding;
   const fo_host *host;
-  void *host_state;
-  struct fo_threads *threads; /* the standalone host's, which nginx uses too before it forks */
-  uv_loop_t *loop;            /* NULL until fo_engine_loop */
-  unsigned forks;             /* the process's fork count when the loop was made */
-  bool closed;
+  uv_loop_t *loop; /* NULL until fo_engine_loop */
+  unsigned forks;  /* the process's fork count when the loop was made */
 
   fo_clock clock;
-  fo_anchors anchors;
-  fo_cache task_cache, group_cache;
-  uint64_t sequence; /* orders timers and waits */
+  uint64_t sequence; /* orders timers and callbacks */
+  unsigned runs;     /* how often the last open root has closed */
 
-  fo_task *current;    /* a hint that the host keeps; see fo_task_current */
-  fo_root *spare_root; /* what the next call outside a task will open */
-  int callback_depth;  /* listeners and handlers on the stack, which cannot wait */
+  fo_task *current;        /* a hint that the host keeps; see fo_task_current */
+  fo_root *spare_root;     /* what the next call outside a task will open */
+  fo_ref callback_context; /* the context of the callback that is running */
+  int callback_depth;      /* users' functions on the stack that cannot wait */
 
-  fo_link roots, services, chores;
-  fo_link reports;       /* failures that are due to the on_error handler */
-  fo_link notices;       /* listeners that are due */
-  fo_link due_watches;   /* watches of aborted signals that have yet to fire */
-  fo_link alarms;        /* timeout and process signals that have not fired */
-  fo_link suspect_pools; /* pools that a holder is queued on */
+  fo_link roots, services, resources, immediates, callbacks;
+  fo_link reports; /* failures that are due to the on_error handler */
 
-  /* For fanout.stats. A listener or a timeout signal may outlive its run, so each is counted only
-   * in the era that made it, and an era ends when the last open root closes. */
-  size_t tasks, transfers, listeners, timeout_signals;
-  unsigned era;
+  size_t tasks, ready_tasks, runaway_tasks, io_waits;
+  size_t transfers;       /* for fanout.stats */
+  size_t process_signals; /* handlers for which the loop must be polled */
 
-  size_t io_waits, process_signals;
-  size_t deserters; /* tasks to abandon at their next wait */
-  bool firing_watches;
+  fo_ref error_handler, default_handler, message_handler, last_error, last_traceback;
 
-  fo_ref waiting_wrapper, error_metatable, error_handler, default_handler, signals, library_path;
-  fo_ref table_iterators; /* a set of the functions that pairs and ipairs return */
-  fo_ref message_handler, last_error, last_traceback;
+  /* What the layers above keep for each engine. The kernel does not look inside. */
+  void *host_state;
+  struct fo_threads *threads;
+  struct fo_signals *signals;
+  struct fo_pools *pools;
+
+  fo_free_list free_lists[FO_SIZE_CLASSES];
 };
-
-/* The engine of a function registered through bind.h. Raises once the state is closing. */
-static inline fo_engine *fo_engine_of(lua_State *L) {
-  fo_engine *engine = lua_touserdata(L, lua_upvalueindex(1));
-  if (engine->closed)
-    luaL_error(L, "fanout: the Lua state is closing");
-  return engine;
-}
 
 /* Pushes the state's engine, making it at first use. */
 fo_engine *fo_engine_push(lua_State *L, const fo_host *host);
 
-/* Uninitialised memory, or NULL. */
-void *fo_cache_take(fo_cache *cache, size_t size);
-void fo_cache_give(fo_cache *cache, void *block);
+/* Zeroed memory that lasts as long as the Lua state. */
+void *fo_engine_new_state(lua_State *L, fo_engine *engine, size_t size);
+
+static inline bool fo_clock_virtual(const fo_engine *engine) {
+  return engine->clock.virtual_runs > 0;
+}
+
+void fo_clock_enter_virtual(fo_engine *engine);
+void fo_clock_leave_virtual(fo_engine *engine);
+
+/* In [0, 1): from the system, or from a fixed sequence while time is virtual. */
+double fo_clock_random(fo_engine *engine);
+
+void fo_free_lists_empty(fo_engine *engine);
+
+/* Closes every resource in a list. */
+void fo_resources_close(fo_link *resources);
+
+/* Something, such as a pool's slot, that lasts until some streams have all closed. */
+typedef struct fo_hold {
+  struct fo_hold *outer; /* what this one holds in turn */
+  size_t holders;
+  void (*release)(struct fo_hold *hold);
+} fo_hold;
+
+/* Has the streams in a list hold it. Returns false if there are none. */
+bool fo_resources_hold(fo_link *resources, fo_hold *hold);
 
 #endif

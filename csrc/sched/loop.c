@@ -9,7 +9,6 @@
 #include <unistd.h>
 
 #include "sched/host.h"
-#include "sched/wait.h"
 
 typedef struct owned_loop {
   uv_loop_t loop;
@@ -73,13 +72,23 @@ void fo_loop_free(uv_loop_t *loop) {
 int fo_engine_loop(fo_engine *engine, uv_loop_t **loop) {
   fo_loop_check_fork(engine);
   if (!engine->loop) {
-    int status = engine->closed ? UV_ECANCELED : engine->host->open_loop(engine);
+    int status = engine->binding.closed ? UV_ECANCELED : engine->host->open_loop(engine);
     if (status)
       return status;
     engine->forks = process_forks;
   }
   *loop = engine->loop;
   return 0;
+}
+
+int fo_engine_own(fo_engine *engine, fo_resource *resource) {
+  uv_loop_t *loop = NULL;
+  int status = fo_engine_loop(engine, &loop);
+  if (status == 0) {
+    fo_list_remove(&resource->link);
+    fo_list_append(&engine->resources, &resource->link);
+  }
+  return status;
 }
 
 fo_service *fo_service_find(fo_engine *engine, const fo_service_kind *kind) {
@@ -96,7 +105,13 @@ void fo_service_add(fo_engine *engine, fo_service *service, const fo_service_kin
   fo_list_prepend(&engine->services, &service->link);
 }
 
+void fo_immediate_schedule(fo_engine *engine, fo_immediate *immediate) {
+  if (!fo_list_linked(&immediate->link))
+    fo_list_append(&engine->immediates, &immediate->link);
+}
+
 static void close_services(fo_engine *engine) {
+  fo_resources_close(&engine->resources);
   for (fo_link *link; (link = fo_list_shift(&engine->services));) {
     fo_service *service = FO_CONTAINER(link, fo_service, link);
     service->kind->close(service);
@@ -111,7 +126,7 @@ void fo_loop_close(fo_engine *engine) {
 }
 
 void fo_loop_nudge(fo_engine *engine) {
-  if (engine->host->nudge && !engine->closed)
+  if (engine->host->nudge && !engine->binding.closed)
     engine->host->nudge(engine);
 }
 
@@ -128,9 +143,9 @@ void fo_loop_turn(fo_engine *engine, bool poll) {
   /* A loop that always has more to do must not keep the tasks from running. */
   enum { MOST_PASSES = 4 };
   for (int pass = 0; pass < MOST_PASSES; pass++) {
-    for (fo_link *link; (link = fo_list_shift(&engine->chores));) {
-      fo_chore *chore = FO_CONTAINER(link, fo_chore, link);
-      chore->run(chore);
+    for (fo_link *link; (link = fo_list_shift(&engine->immediates));) {
+      fo_immediate *immediate = FO_CONTAINER(link, fo_immediate, link);
+      immediate->run(immediate);
     }
     if (!engine->loop || !(poll || fo_loop_changed(engine->loop)))
       return;

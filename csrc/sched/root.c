@@ -1,12 +1,7 @@
 /* Roots. The host that opens one closes or abandons it; the engine owns the spare. */
-#include "sched/root.h"
-
 #include <stdlib.h>
 
-#include "bind/error.h"
-#include "sched/host.h"
-#include "sched/resource.h"
-#include "task/spawn.h"
+#include "sched/internal.h"
 
 static void root_ended(lua_State *L, fo_task *task) {
   (void)L;
@@ -18,10 +13,10 @@ static const fo_role root_role = {.ended = root_ended};
 
 static void reset(fo_root *root, fo_engine *engine) {
   fo_task_init(&root->task, root, &root_role);
-  root->task.state = FO_TASK_RUNNING;
   root->engine = engine;
   fo_list_init(&root->link);
   fo_list_init(&root->ready);
+  fo_list_init(&root->waiting);
   fo_list_init(&root->dependents);
   root->host_state = NULL;
   root->closes_resources = root->virtual_time = root->dead = false;
@@ -44,12 +39,21 @@ void fo_root_open(fo_root *root, lua_State *caller) {
   fo_list_append(&root->engine->roots, &root->link);
 }
 
+void fo_root_detach(fo_root *root) {
+  fo_task_enter(&root->task, FO_TASK_JOINING);
+  root->task.result.outcome = FO_SUCCEEDED;
+}
+
+void fo_root_disown(fo_root *root) {
+  root->closes_resources = true;
+  fo_resources_close(&root->dependents);
+}
+
 int fo_root_collect(lua_State *L, fo_root *root) {
   fo_task *task = &root->task;
   fo_task_resume(task);
   int count = fo_wait_collect(L, task);
-  task->state = FO_TASK_JOINING;
-  task->result.outcome = FO_SUCCEEDED;
+  fo_root_detach(root);
   bool failed = count == FO_RAISE || fo_is_failure(L, lua_gettop(L) - count + 1, count);
   if (failed && !fo_list_empty(&task->children)) {
     luaL_checkstack(L, LUA_MINSTACK, NULL);
@@ -60,32 +64,29 @@ int fo_root_collect(lua_State *L, fo_root *root) {
   return count;
 }
 
-static void bequeath(fo_link *resources, fo_link *heir) {
-  if (heir)
-    fo_list_splice(heir, resources);
+static void hand_over(fo_link *resources, fo_link *owner) {
+  if (owner)
+    fo_list_splice(owner, resources);
   while (fo_list_shift(resources))
     continue;
 }
 
-void fo_root_close(fo_root *root, fo_link *heir) {
+void fo_root_close(fo_root *root, fo_link *owner) {
   fo_engine *engine = root->engine;
   if (root->closes_resources)
     fo_resources_close(&root->task.resources);
-  bequeath(&root->task.resources, heir);
+  hand_over(&root->task.resources, owner);
   fo_task_clear(&root->task);
   if (root->dead)
     fo_resources_close(&root->dependents);
-  bequeath(&root->dependents, NULL);
+  hand_over(&root->dependents, NULL);
   if (root->virtual_time)
     fo_clock_leave_virtual(engine);
   if (root->host_state)
     engine->host->close_root(root);
   fo_list_remove(&root->link);
-  if (fo_list_empty(&engine->roots)) {
-    engine->era++;
-    engine->listeners = engine->timeout_signals = 0;
-  }
-  if (engine->spare_root || engine->closed) {
+  engine->runs += fo_list_empty(&engine->roots);
+  if (engine->spare_root || engine->binding.closed) {
     free(root);
   } else {
     reset(root, engine);
@@ -95,14 +96,8 @@ void fo_root_close(fo_root *root, fo_link *heir) {
 
 static void drop(fo_task *task) {
   fo_engine *engine = fo_task_engine(task);
-  if (task->state == FO_TASK_WAITING)
-    engine->io_waits -= task->wait->io;
-  task->state = FO_TASK_ENDED;
+  fo_task_enter(task, FO_TASK_ENDED);
   fo_wait_release(task);
-  if (task->extras)
-    fo_spawn_drop_failures(task);
-  fo_timer_stop(engine, &task->timer);
-  fo_list_remove(&task->ready);
   fo_ref_drop(engine, &task->thread_ref);
   if (engine->current == task)
     engine->current = NULL;
@@ -128,9 +123,7 @@ void fo_root_abandon(fo_root *root) {
       break;
     fo_task *parent = task->parent;
     fo_task_retire(task);
-    if (task->role->dropped)
-      task->role->dropped(task);
-    fo_task_free(task);
+    task->role->dropped(task);
     task = parent;
   }
   fo_root_close(root, NULL);

@@ -1,13 +1,6 @@
 /* A task's way from queued to ended: its function, then its children, then its deferred functions.
  */
-#include "bind/error.h"
-#include "debug/trace.h"
-#include "sched/host.h"
-#include "sched/resource.h"
-#include "sched/root.h"
-#include "signal/state.h"
-#include "task/defer.h"
-#include "task/spawn.h"
+#include "sched/internal.h"
 
 static void fix_outcome(lua_State *L, fo_task *task) {
   if (task->wait)
@@ -16,26 +9,36 @@ static void fix_outcome(lua_State *L, fo_task *task) {
     fo_result_clear(task->root, &task->result);
     task->result.outcome = FO_CANCELLED;
   }
-  task->state = FO_TASK_DEFERRING;
-  if (!task->extras)
-    return;
-  fo_spawn_claim_failures(task);
-  if (task->extras->signal)
-    fo_signal_close_task(L, task);
+  fo_task_enter(task, FO_TASK_DEFERRING);
+  for (fo_hook *hook = task->hooks; hook; hook = hook->next)
+    if (hook->kind->decided)
+      hook->kind->decided(L, hook);
+}
+
+static bool start_clean_up(lua_State *L, fo_task *task) {
+  for (fo_hook *hook = task->hooks; hook; hook = hook->next)
+    if (hook->kind->clean_up && hook->kind->clean_up(L, hook))
+      return true;
+  return false;
+}
+
+static bool may_end(const fo_task *task) {
+  return (task->state == FO_TASK_JOINING || task->state == FO_TASK_DEFERRING) &&
+         fo_list_empty(&task->children);
 }
 
 void fo_task_advance(lua_State *L, fo_task *task) {
-  fo_engine *engine = fo_task_engine(task);
-  while (task && task->state >= FO_TASK_JOINING && fo_list_empty(&task->children)) {
+  fo_engine *engine = task->root->engine;
+  while (task && may_end(task)) {
     if (task->state == FO_TASK_JOINING)
       fix_outcome(L, task);
-    if (task->extras && fo_deferred_start(L, task))
+    if (start_clean_up(L, task))
       break;
+    assert(task->result.outcome != FO_UNDECIDED);
     task->state = FO_TASK_ENDED;
     if (task->result.outcome != FO_SUCCEEDED && !fo_list_empty(&task->resources))
       fo_resources_close(&task->resources);
-    if (fo_span_of(task))
-      fo_span_close(L, task);
+    FO_OBSERVE(task, ended, L, task);
     fo_task *parent = task->parent;
     task->role->ended(L, task);
     task = parent;
@@ -43,13 +46,11 @@ void fo_task_advance(lua_State *L, fo_task *task) {
   fo_flush(L, engine);
 }
 
-bool fo_task_settle(lua_State *L, fo_task *task) {
+bool fo_task_step_inline(lua_State *L, fo_task *task) {
   const fo_role *role = task->role;
   if (task->state == FO_TASK_QUEUED) {
     if (!task->cause && !(role->withdrawn && role->withdrawn(task)))
       return false;
-    fo_list_remove(&task->ready);
-    fo_result_clear(task->root, &task->result);
     task->result.outcome = FO_CANCELLED;
   } else {
     if (!role->woken)
@@ -58,32 +59,30 @@ bool fo_task_settle(lua_State *L, fo_task *task) {
     role->woken(L, task);
     fo_wait_release(task);
   }
-  task->state = FO_TASK_DEFERRING;
+  fo_task_enter(task, FO_TASK_DEFERRING);
   fo_task_advance(L, task);
   return true;
 }
 
 int fo_task_launch(lua_State *L, fo_task *task) {
-  fo_engine *engine = fo_task_engine(task);
-  fo_list_remove(&task->ready);
-  task->state = FO_TASK_RUNNING;
+  assert(task->state == FO_TASK_QUEUED);
+  fo_task_enter(task, FO_TASK_RUNNING);
   task->started = true;
-  if (fo_span_of(task))
-    fo_span_start(L, task);
+  FO_OBSERVE(task, started, L, task);
   task->role->push_function(L, task);
-  fo_ref_push(L, engine->message_handler);
-  return 2 + task->role->push_arguments(L, task);
+  fo_ref_push(L, task->root->engine->message_handler);
+  return 2 + (task->role->push_arguments ? task->role->push_arguments(L, task) : 0);
 }
 
 void fo_task_resume(fo_task *task) {
-  fo_list_remove(&task->ready);
-  task->state = FO_TASK_RUNNING;
+  assert(task->state == FO_TASK_WOKEN);
+  fo_task_enter(task, FO_TASK_RUNNING);
 }
 
 static void leave_function(fo_task *task) {
   if (task->wait || task->state != FO_TASK_RUNNING)
-    fo_wait_forsake(task);
-  task->state = FO_TASK_JOINING;
+    fo_wait_recover(task);
+  fo_task_enter(task, FO_TASK_JOINING);
   if (task->shields)
     fo_task_drop_shields(task);
 }
@@ -135,7 +134,7 @@ void fo_task_lost(lua_State *L, fo_task *task, const char *why) {
     lua_pushstring(L, why);
     take_error(L, task);
     lua_pop(L, 1);
-  } else if (fo_task_deserted(task)) {
+  } else if (fo_task_runaway(task)) {
     lua_pushliteral(L, "fanout: a task swallowed 1000 cancellations and was abandoned; "
                        "use fanout.pcall, which lets cancellation through");
     fo_report(L, task);

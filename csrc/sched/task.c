@@ -1,140 +1,120 @@
-/* A task's memory and its place in the tree. Its role frees it once it has ended. */
-#include "sched/task.h"
-
+/* A task's place in the tree, its hooks and its result. Its role owns its memory. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "bind/bind.h"
-#include "bind/error.h"
-#include "debug/trace.h"
-#include "sched/host.h"
-#include "sched/resource.h"
-#include "sched/root.h"
-#include "signal/state.h"
-#include "task/defer.h"
+#include "sched/internal.h"
 
 void fo_task_init(fo_task *task, fo_root *root, const fo_role *role) {
   memset(task, 0, sizeof *task);
-  fo_list_init(&task->ready);
+  fo_list_init(&task->queue);
   fo_list_init(&task->sibling);
   fo_list_init(&task->children);
   fo_list_init(&task->resources);
   task->root = root;
   task->role = role;
+  task->state = FO_TASK_RUNNING;
 }
 
-void fo_task_enqueue(fo_task *task) {
+fo_engine *fo_task_engine(const fo_task *task) {
+  return task->root->engine;
+}
+
+void fo_task_enter(fo_task *task, fo_task_state state) {
+  assert(task->state != FO_TASK_ENDED || state == FO_TASK_ENDED);
+  if (task->state == FO_TASK_QUEUED || task->state == FO_TASK_WOKEN)
+    task->root->engine->ready_tasks--;
+  else if (task->state == FO_TASK_WAITING)
+    task->root->engine->io_waits -= task->wait->io;
+  fo_list_remove(&task->queue);
+  task->state = state;
+}
+
+static void unblock(fo_task *task) {
+  for (; task && task->blocked; task = task->parent) {
+    task->blocked = false;
+    if (task->role->unblocked)
+      task->role->unblocked(task);
+  }
+}
+
+void fo_task_enqueue(fo_task *task, fo_task_state state) {
   fo_root *root = task->root;
   bool was_empty = fo_list_empty(&root->ready);
-  fo_list_append(&root->ready, &task->ready);
+  fo_task_enter(task, state);
+  fo_list_append(&root->ready, &task->queue);
+  root->engine->ready_tasks++;
+  unblock(task);
   if (was_empty && root->host_state)
     root->engine->host->ready(root);
 }
 
-fo_task *fo_task_new(fo_task *parent, const fo_role *role, void *starter) {
-  fo_engine *engine = fo_task_engine(parent);
-  fo_task *task = fo_cache_take(&engine->task_cache, sizeof *task);
-  if (!task)
-    return NULL;
+void fo_task_start(fo_task *task, fo_task *parent, const fo_role *role) {
+  assert(parent->state != FO_TASK_ENDED && !role->push_function == !!role->woken);
   fo_task_init(task, parent->root, role);
   task->parent = parent;
-  task->starter = starter;
+  task->context = parent->context;
   if (fo_task_cancelled(parent) && parent->state != FO_TASK_DEFERRING)
     task->cause = parent->cause;
   fo_list_append(&parent->children, &task->sibling);
+  unblock(parent);
   if (role->push_function) {
-    engine->tasks++;
-    if (fo_span_of(parent))
-      fo_span_open(task);
-    fo_task_enqueue(task);
+    task->root->engine->tasks++;
+    FO_OBSERVE(parent, child_added, task);
+    fo_task_enqueue(task, FO_TASK_QUEUED);
   }
-  return task;
-}
-
-void fo_task_push_function(lua_State *L, fo_task *task) {
-  fo_ref_push(L, task->function);
-}
-
-int fo_task_push_arguments(lua_State *L, fo_task *task) {
-  int count = fo_values_push(L, &task->result.values);
-  fo_values_drop(fo_task_engine(task), &task->result.values);
-  return count;
 }
 
 void fo_task_retire(fo_task *task) {
+  assert(task->state == FO_TASK_ENDED && fo_list_empty(&task->children) && !task->wait);
   fo_list_remove(&task->sibling);
   if (task->role->push_function)
-    fo_task_engine(task)->tasks--;
+    task->root->engine->tasks--;
 }
 
-void fo_result_clear(fo_root *root, fo_result *result) {
-  fo_values_drop(root->engine, &result->values);
-  if (result->failure)
-    fo_failure_lose(root, result->failure);
-  result->failure = NULL;
-}
-
-void fo_result_move(fo_root *root, fo_result *to, fo_result *from) {
-  fo_result_clear(root, to);
-  *to = *from;
-  *from = (fo_result){.outcome = from->outcome};
-}
-
-void fo_result_push_error(lua_State *L, const fo_result *result) {
-  if (result->failure)
-    fo_ref_push(L, result->failure->error);
-  else
-    fo_values_push_second(L, &result->values);
-}
-
-fo_extras *fo_task_try_extras(fo_task *task) {
-  if (!task->extras) {
-    task->extras = calloc(1, sizeof *task->extras);
-    if (task->extras) {
-      fo_list_init(&task->extras->uncollected);
-      fo_resource_init(&task->extras->starter, NULL);
-    }
+void fo_task_clear(fo_task *task) {
+  assert(!fo_list_linked(&task->sibling) && !fo_list_linked(&task->queue));
+  fo_engine *engine = task->root->engine;
+  if (!fo_list_empty(&task->resources))
+    fo_resources_close(&task->resources);
+  for (fo_hook *hook; (hook = task->hooks);) {
+    task->hooks = hook->next;
+    hook->kind->release(hook);
   }
-  return task->extras;
+  FO_OBSERVE(task, release, task);
+  fo_extras *extras = task->extras;
+  if (extras) {
+    FO_REFS_DROP(engine, &extras->cause.error, &extras->reason, &extras->traceback,
+                 &extras->wait_error);
+    free(extras);
+    task->extras = NULL;
+  }
+  fo_result_clear(task->root, &task->result);
+  engine->runaway_tasks -= fo_task_runaway(task);
 }
 
 fo_extras *fo_task_extras(lua_State *L, fo_task *task) {
-  if (!fo_task_try_extras(task))
+  if (!task->extras)
+    task->extras = calloc(1, sizeof *task->extras);
+  if (!task->extras)
     fo_raise_no_memory(L);
   return task->extras;
 }
 
-static void free_extras(fo_engine *engine, fo_task *task) {
-  fo_extras *extras = task->extras;
-  fo_list_remove(&extras->starter.link);
-  fo_deferred_drop(task);
-  fo_span_forget(task);
-  if (extras->signal)
-    fo_signal_forget_task(task);
-  fo_ref *refs[] = {&extras->cause.error, &extras->reason, &extras->traceback, &extras->wait_error};
-  for (size_t i = 0; i < sizeof refs / sizeof(fo_ref *); i++)
-    fo_ref_drop(engine, refs[i]);
-  free(extras);
-  task->extras = NULL;
+void *fo_hook_add(fo_task *task, const fo_hook_kind *kind, size_t size) {
+  fo_hook *hook = fo_alloc(task->root->engine, size);
+  if (hook) {
+    memset(hook, 0, size);
+    *hook = (fo_hook){.kind = kind, .task = task, .next = task->hooks};
+    task->hooks = hook;
+  }
+  return hook;
 }
 
-void fo_task_clear(fo_task *task) {
-  fo_engine *engine = fo_task_engine(task);
-  if (!fo_list_empty(&task->resources))
-    fo_resources_close(&task->resources);
-  if (task->extras)
-    free_extras(engine, task);
-  fo_result_clear(task->root, &task->result);
-  fo_ref_drop(engine, &task->function);
-  fo_ref_drop(engine, &task->item);
-  fo_ref_drop(engine, &task->anchor);
-  if (task->swallowed && fo_task_deserted(task))
-    engine->deserters--;
-}
-
-void fo_task_free(fo_task *task) {
-  fo_task_clear(task);
-  fo_cache_give(&fo_task_engine(task)->task_cache, task);
+void *fo_hook_find(const fo_task *task, const fo_hook_kind *kind) {
+  fo_hook *hook = task->hooks;
+  while (hook && hook->kind != kind)
+    hook = hook->next;
+  return hook;
 }
 
 fo_task *fo_task_current(lua_State *L, fo_engine *engine) {
@@ -157,4 +137,52 @@ fo_task *fo_task_next(fo_task *top, fo_task *task, bool descend) {
     if (task->sibling.next != &task->parent->children)
       return FO_CONTAINER(task->sibling.next, fo_task, sibling);
   return NULL;
+}
+
+static bool site_within(lua_State *L, fo_task *task, fo_site *site) {
+  fo_engine *engine = task->root->engine;
+  if (fo_site_of_thread(engine, task->thread, site))
+    return true;
+  if (!task->role->push_function)
+    return false;
+  /* On LuaJIT a tail call leaves no frame, and `return pool:run(f)` is one. */
+  task->role->push_function(L, task);
+  return fo_site_of_function(L, engine, 0, site) ||
+         (task->role->site && task->role->site(L, task, site));
+}
+
+void fo_site_of_task(lua_State *L, fo_task *task, fo_site *site) {
+  enum { MOST_ANCESTORS = 32 };
+  for (int i = 0; task && i < MOST_ANCESTORS; i++, task = task->parent)
+    if (site_within(L, task, site))
+      return;
+  *site = (fo_site){"?"};
+}
+
+void fo_result_clear(fo_root *root, fo_result *result) {
+  fo_values_drop(root->engine, &result->values);
+  if (result->failure)
+    fo_failure_lose(root, result->failure);
+  result->failure = NULL;
+}
+
+void fo_result_move(fo_root *root, fo_result *to, fo_result *from) {
+  fo_result_clear(root, to);
+  *to = *from;
+  *from = (fo_result){.outcome = from->outcome};
+}
+
+void fo_result_fail(lua_State *L, fo_root *root, fo_result *result) {
+  fo_result failed = {.outcome = FO_RETURNED_FAILURE};
+  int first = lua_gettop(L);
+  fo_values_take(L, root->engine, &failed.values, first, fo_return_failure(L));
+  fo_result_move(root, result, &failed);
+  lua_pop(L, 2);
+}
+
+void fo_result_push_error(lua_State *L, const fo_result *result) {
+  if (result->failure)
+    fo_ref_push(L, result->failure->error);
+  else
+    fo_values_push_second(L, &result->values);
 }

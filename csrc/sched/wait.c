@@ -1,26 +1,28 @@
 /* The wait primitive. A task owns its wait from fo_wait_begin until fo_wait_release. */
-#include "sched/wait.h"
+#include "sched/internal.h"
 
-#include "bind/bind.h"
-#include "bind/error.h"
-#include "debug/trace.h"
-#include "sched/host.h"
-#include "sched/root.h"
+/* Pushes the error for a cancelled task to raise, and counts it. */
+static void push_cancellation(lua_State *L, fo_task *task) {
+  fo_engine *engine = task->root->engine;
+  if (!fo_task_runaway(task) && ++task->swallowed == FO_MOST_SWALLOWED)
+    engine->runaway_tasks++;
+  fo_cause_push_error(L, engine, task->cause);
+}
 
 fo_task *fo_wait_prepare(lua_State *L, fo_engine *engine, const char *name) {
   if (engine->callback_depth)
     fo_misuse(L, "%s: cannot wait inside a listener, on_progress or the on_error handler", name);
   fo_task *task = fo_task_current(L, engine);
   if (task && fo_task_cancelled(task)) {
-    fo_task_push_cancellation(L, task);
+    push_cancellation(L, task);
     lua_error(L);
   }
   engine->host->check_wait(L, engine, task, name);
   if (!task)
     task = &fo_root_spare(L, engine)->task;
-  if (task->wait && !fo_wait_forsake(task))
+  if (task->wait && !fo_wait_recover(task))
     fo_misuse(L, "%s: cannot wait, since this task's last call was interrupted", name);
-  task->passing = false;
+  task->reraising = false;
   fo_refs_reserve(L, engine, FO_WAIT_REFS);
   return task;
 }
@@ -31,59 +33,80 @@ bool fo_wait_cancelled(lua_State *L, fo_engine *engine) {
 }
 
 void fo_wait_begin(fo_task *task, const fo_wait_kind *kind, void *subject) {
-  fo_engine *engine = fo_task_engine(task);
+  assert(!task->wait && (task->state == FO_TASK_RUNNING || task->state == FO_TASK_WOKEN));
+  fo_engine *engine = task->root->engine;
   task->wait = kind;
   task->wait_subject = subject;
-  if (task->state != FO_TASK_WOKEN) {
+  if (task->state == FO_TASK_RUNNING) {
     task->state = FO_TASK_WAITING;
-    if (!fo_timer_armed(&task->timer)) {
-      task->wait_since = fo_span_of(task) ? fo_now(engine) : fo_roughly_now(engine);
-      task->timer.node.order = ++engine->sequence;
-    }
+    task->wait_since = task->observer ? fo_now(engine) : fo_roughly_now(engine);
+    fo_list_append(&task->root->waiting, &task->queue);
     engine->io_waits += kind->io;
   }
-  if ((kind->io || kind->traced) && fo_span_of(task))
-    fo_span_wait(task);
+  if (kind->io || kind->traced)
+    FO_OBSERVE(task, wait_began, task);
   /* Starting the work can cancel the task, by way of a signal. */
   if (fo_task_cancelled(task))
     fo_wait_interrupt(task);
 }
 
+int fo_wait_suspend(lua_State *L, fo_task *task) {
+  return task->root->engine->host->park(L, task);
+}
+
 int fo_wait_park(lua_State *L, fo_task *task, const fo_wait_kind *kind, void *subject) {
   fo_wait_begin(task, kind, subject);
-  return fo_task_engine(task)->host->park(L, task);
+  return fo_wait_suspend(L, task);
 }
 
 void fo_wait_complete(fo_task *task) {
-  if (task->state != (task->wait ? FO_TASK_WAITING : FO_TASK_RUNNING))
-    return;
-  if (task->wait)
-    fo_task_engine(task)->io_waits -= task->wait->io;
-  task->state = FO_TASK_WOKEN;
-  fo_task_enqueue(task);
+  if (task->state == (task->wait ? FO_TASK_WAITING : FO_TASK_RUNNING))
+    fo_task_enqueue(task, FO_TASK_WOKEN);
+}
+
+static void wake(fo_engine *engine, fo_timer *timer) {
+  (void)engine;
+  fo_wait_complete(FO_CONTAINER(timer, fo_task, sleep));
+}
+
+void fo_wait_complete_after(fo_task *task, fo_time duration) {
+  fo_engine *engine = task->root->engine;
+  fo_timer_start(engine, &task->sleep, fo_after(fo_now(engine), duration), wake);
+  if (fo_timer_armed(&task->sleep))
+    task->sleep.state = FO_TIMER_SLEEP;
+}
+
+bool fo_waiters_wake_first(fo_link *queue) {
+  fo_link *link = fo_list_shift(queue);
+  if (link)
+    fo_wait_complete(FO_CONTAINER(link, fo_waiter, link)->task);
+  return link != NULL;
+}
+
+void fo_waiters_wake(fo_link *queue) {
+  while (fo_waiters_wake_first(queue))
+    continue;
 }
 
 void fo_wait_release(fo_task *task) {
   const fo_wait_kind *kind = task->wait;
   if (!kind)
     return;
-  if (fo_span_of(task))
-    fo_span_wait_end(task);
-  if (fo_timer_armed(&task->timer))
-    fo_timer_stop(fo_task_engine(task), &task->timer);
+  assert(task->state != FO_TASK_WAITING);
+  FO_OBSERVE(task, wait_ended, task);
+  fo_timer_stop(task->root->engine, &task->sleep);
   /* `wait` stays set meanwhile, so that a completion from inside `release` is ignored. */
   if (kind->release)
     kind->release(task->wait_subject);
   task->wait = NULL;
 }
 
-bool fo_wait_forsake(fo_task *task) {
+bool fo_wait_recover(fo_task *task) {
   if (task->state == FO_TASK_WAITING)
     fo_wait_interrupt(task);
   if (task->wait && task->state == FO_TASK_WAITING && !task->wait->io)
     return false;
-  fo_wait_complete(task);
-  fo_task_resume(task);
+  fo_task_enter(task, FO_TASK_RUNNING);
   fo_wait_release(task);
   return true;
 }
@@ -127,7 +150,7 @@ static int collect_interrupted(lua_State *L, fo_task *task) {
   fo_ref *error = task->extras ? &task->extras->wait_error : &none;
   int count = FO_RAISE;
   if (fo_task_cancelled(task)) {
-    fo_task_push_cancellation(L, task);
+    push_cancellation(L, task);
   } else if (task->forked) {
     fo_error_push_io(L, engine, UV_ECANCELED, "the wait belongs to the process that forked");
     count = fo_return_failure(L);

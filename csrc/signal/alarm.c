@@ -4,11 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "bind/error.h"
 #include "sched/host.h"
-#include "sched/loop.h"
-#include "sched/root.h"
-#include "signal/listener.h"
 #include "signal/state.h"
 
 static const struct {
@@ -46,8 +42,8 @@ static const fo_service_kind process_watch_kind = {.close = close_process_watch}
 
 void fo_alarm_stop(fo_alarm *alarm) {
   fo_engine *engine = alarm->signal->engine;
-  if (alarm->signal->soonest && fo_list_linked(&alarm->link) && alarm->era == engine->era)
-    engine->timeout_signals--;
+  if (alarm->signal->soonest && fo_list_linked(&alarm->link) && alarm->run == engine->runs)
+    fo_signal_counts_of(engine)->timeouts--;
   fo_list_remove(&alarm->link);
   fo_timer_stop(engine, &alarm->timer);
   if (alarm->process)
@@ -59,53 +55,59 @@ static void go_off(fo_engine *engine, fo_timer *timer) {
   fo_signal_fire(FO_CONTAINER(timer, fo_alarm, timer)->signal);
 }
 
+/* Firing cancels tasks, which a libuv callback must not do: a timer does it next. */
+static void arrived(uv_signal_t *handle, int number) {
+  fo_alarm *alarm = ((fo_process_watch *)handle->data)->alarm;
+  fo_engine *engine = alarm->signal->engine;
+  for (int i = 0; i < PROCESS_SIGNALS; i++)
+    if (process_signals[i].number == number)
+      alarm->process_signal = process_signals[i].name;
+  close_process_watch(&alarm->process->service);
+  fo_timer_start_background(engine, &alarm->timer, 0, go_off);
+}
+
+/* The system resets a one-shot handler as it delivers the signal, and keeps its flags. That shows
+ * an arrival at once, even to code that never lets the loop turn. */
+static bool has_arrived(fo_alarm *alarm) {
+  for (int i = 0; alarm->process && i < alarm->process->open; i++) {
+    uv_signal_t *handle = &alarm->process->handles[i];
+    struct sigaction action;
+    if (sigaction(handle->signum, NULL, &action) == 0 && action.sa_handler == SIG_DFL &&
+        (action.sa_flags & SA_RESETHAND))
+      arrived(handle, handle->signum);
+  }
+  return alarm->process_signal != NULL;
+}
+
 static fo_alarm *find_arrived(fo_signal *signal) {
+  fo_loop_check_fork(signal->engine);
   if (signal->alarm)
-    return signal->alarm->process_signal ? signal->alarm : NULL;
+    return has_arrived(signal->alarm) ? signal->alarm : NULL;
   for (int i = 0; i < signal->edge_count; i++) {
     fo_alarm *alarm = signal->edges[i].source->alarm;
-    if (alarm && alarm->process_signal)
+    if (alarm && has_arrived(alarm))
       return alarm;
   }
   return NULL;
 }
 
-static bool is_collecting(const fo_task *task) {
-  return task && task->state == FO_TASK_RUNNING && task->wait;
-}
-
-/* Only a finalizer can run while a wait's results are pushed. LuaJIT runs it before it copies a
- * string, so the loop must not move the bytes meanwhile. */
-static bool may_turn_loop(fo_engine *engine) {
-  FO_EACH(link, &engine->roots) {
-    if (is_collecting(&FO_CONTAINER(link, fo_root, link)->task))
-      return false;
-  }
-  return !is_collecting(engine->current);
-}
-
 void fo_alarm_catch_up(lua_State *L, fo_signal *signal) {
   fo_engine *engine = signal->engine;
-  fo_alarm *due = NULL;
-  uv_loop_t *loop = NULL;
-  if (signal->polled && may_turn_loop(engine) && fo_engine_loop(engine, &loop) == 0) {
-    uv_run(loop, UV_RUN_NOWAIT);
-    due = find_arrived(signal);
-  }
+  fo_alarm *due = signal->polled ? find_arrived(signal) : NULL;
   /* A zero timeout is due at once, but on a clock that stands still it has not passed yet. */
   fo_alarm *soonest = signal->soonest;
   if (!due && soonest && soonest->timer.node.key < fo_now(engine))
     due = soonest;
   if (due)
-    fo_listeners_fire(L, due->signal);
+    fo_signal_abort(L, due->signal);
 }
 
 bool fo_alarms_observed(fo_engine *engine) {
-  FO_EACH(link, &engine->alarms) {
+  FO_EACH(link, &engine->signals->alarms) {
     if (fo_signal_observed(FO_CONTAINER(link, fo_alarm, link)->signal)) {
       /* The next search is likely to want the same one. */
       fo_list_remove(link);
-      fo_list_prepend(&engine->alarms, link);
+      fo_list_prepend(&engine->signals->alarms, link);
       return true;
     }
   }
@@ -117,7 +119,7 @@ static fo_alarm *push_alarm(lua_State *L, fo_engine *engine) {
   fo_alarm *alarm = (fo_alarm *)(void *)signal->edges;
   alarm->signal = signal;
   signal->alarm = alarm;
-  fo_list_prepend(&engine->alarms, &alarm->link);
+  fo_list_prepend(&engine->signals->alarms, &alarm->link);
   return alarm;
 }
 
@@ -133,21 +135,10 @@ static int timeout_signal(lua_State *L) {
   alarm->duration = duration;
   alarm->signal->soonest = alarm;
   fo_timer_start_background(engine, &alarm->timer, deadline, go_off);
-  alarm->era = engine->era;
-  engine->timeout_signals++;
+  alarm->run = engine->runs;
+  fo_signal_counts_of(engine)->timeouts++;
   fo_loop_nudge(engine);
   return 1;
-}
-
-/* Firing cancels tasks, which a libuv callback must not do: a timer does it next. */
-static void arrived(uv_signal_t *handle, int number) {
-  fo_alarm *alarm = ((fo_process_watch *)handle->data)->alarm;
-  fo_engine *engine = alarm->signal->engine;
-  for (int i = 0; i < PROCESS_SIGNALS; i++)
-    if (process_signals[i].number == number)
-      alarm->process_signal = process_signals[i].name;
-  close_process_watch(&alarm->process->service);
-  fo_timer_start_background(engine, &alarm->timer, 0, go_off);
 }
 
 static unsigned check_names(lua_State *L, const char *call) {
@@ -193,7 +184,7 @@ static int os_signal(lua_State *L) {
       uv_signal_t *handle = &watch->handles[watch->open++];
       uv_signal_init(loop, handle);
       handle->data = watch;
-      /* The kernel restores the default action, so a second signal kills even a busy script. */
+      /* The system restores the default action, so a second signal kills even a busy script. */
       uv_signal_start_oneshot(handle, arrived, process_signals[i].number);
     }
   }

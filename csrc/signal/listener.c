@@ -4,25 +4,21 @@
  *
  * A signal's user table maps a listener's address to the listener, and the listener to its
  * function. The engine's weak table maps a signal's address to the signal. */
-#include "signal/listener.h"
-
 #include "sched/host.h"
-#include "sched/root.h"
 #include "signal/state.h"
 
 typedef struct listener {
-  fo_link link;        /* in its signal, then in the engine's notices */
-  fo_link member;      /* in its signal, until it is removed */
-  fo_signal *signal;   /* NULL once removed */
-  fo_resource root;    /* in the root that added it, while that is open */
-  fo_resource request; /* in the nginx request that added it */
-  uint64_t round;      /* of the abort that made it due */
-  unsigned era;
+  fo_callback callback; /* in its signal, then in the engine's queue */
+  fo_link member;       /* in its signal, until it is removed */
+  fo_signal *signal;    /* NULL once removed */
+  fo_resource root;     /* in the root that added it, while that is open */
+  fo_resource request;  /* in the nginx request that added it */
+  unsigned run;
 } listener;
 
 /* Pushes the signal's userdata, or nil if that is being collected. */
 static void push_signal(lua_State *L, fo_signal *signal) {
-  fo_ref_push(L, signal->engine->signals);
+  fo_ref_push(L, signal->engine->signals->by_address);
   lua_pushlightuserdata(L, signal);
   lua_rawget(L, -2);
   lua_remove(L, -2);
@@ -104,14 +100,14 @@ static void remove_listener(listener *self) {
   if (!signal)
     return;
   fo_engine *engine = signal->engine;
-  fo_list_remove(&self->link);
+  fo_list_remove(&self->callback.link);
   fo_list_remove(&self->member);
   fo_list_remove(&self->root.link);
   fo_list_remove(&self->request.link);
-  engine->listeners -= self->era == engine->era;
+  fo_signal_counts_of(engine)->listeners -= self->run == engine->runs;
   bool last = fo_list_empty(&signal->members);
-  if (!engine->closed)
-    forget(engine->scratch, self, last);
+  if (!engine->binding.closed)
+    forget(engine->binding.scratch, self, last);
   if (last)
     unpin_sources(signal);
   self->signal = NULL;
@@ -133,12 +129,11 @@ static void request_ended(fo_resource *request) {
 /* Calls the function at the top with the reason of the signal at `index`. */
 static void call_with_reason(lua_State *L, fo_engine *engine, int index) {
   fo_signal_push_reason(L, index);
-  fo_failure *failure = fo_call_back(L, engine, 1);
-  if (failure)
-    fo_list_append(&engine->reports, &failure->link);
+  fo_call_back_reporting(L, engine, 1);
 }
 
-static void call_listener(lua_State *L, listener *self) {
+static void call_listener(lua_State *L, fo_callback *callback) {
+  listener *self = FO_CONTAINER(callback, listener, callback);
   fo_engine *engine = self->signal->engine;
   int top = lua_gettop(L);
   push_signal(L, self->signal);
@@ -155,38 +150,6 @@ static void call_listener(lua_State *L, listener *self) {
   lua_settop(L, top);
 }
 
-static void call_rounds(lua_State *L, fo_engine *engine, uint64_t first_round) {
-  luaL_checkstack(L, LUA_MINSTACK, NULL);
-  while (!fo_list_empty(&engine->notices)) {
-    if (FO_CONTAINER(engine->notices.next, listener, link)->round < first_round)
-      return;
-    call_listener(L, FO_CONTAINER(fo_list_shift(&engine->notices), listener, link));
-  }
-}
-
-void fo_listeners_call(lua_State *L, fo_engine *engine) {
-  call_rounds(L, engine, 0);
-}
-
-void fo_listeners_fire(lua_State *L, fo_signal *source) {
-  /* Past this depth, listeners that abort other signals leave the calls to an outer abort, since
-   * Lua's C stack is small. */
-  enum { DEEPEST = 32 };
-  fo_engine *engine = source->engine;
-  fo_link earlier;
-  fo_list_init(&earlier);
-  fo_list_splice(&earlier, &engine->notices);
-  fo_signal_fire(source);
-  uint64_t round = ++engine->sequence;
-  FO_EACH(link, &engine->notices) {
-    FO_CONTAINER(link, listener, link)->round = round;
-  }
-  fo_list_splice(&engine->notices, &earlier);
-  if (engine->callback_depth < DEEPEST)
-    call_rounds(L, engine, round);
-  fo_flush(L, engine);
-}
-
 static int remove_from_lua(lua_State *L) {
   remove_listener(lua_touserdata(L, lua_upvalueindex(1)));
   return 0;
@@ -194,7 +157,7 @@ static int remove_from_lua(lua_State *L) {
 
 /* Enters the listener at index 3 in the tables. It runs no finalizer. */
 static void enter(lua_State *L, fo_signal *signal) {
-  fo_ref_push(L, signal->engine->signals);
+  fo_ref_push(L, signal->engine->signals->by_address);
   lua_pushlightuserdata(L, signal);
   lua_pushvalue(L, 1);
   lua_rawset(L, -3);
@@ -220,7 +183,7 @@ int fo_listener_add(lua_State *L) {
   fo_check_callable(L, 2, "signal:on_abort", "the listener");
   lua_settop(L, 2);
   listener *self = fo_new_userdata(L, sizeof *self);
-  *self = (listener){0};
+  *self = (listener){.callback.call = call_listener};
   lua_pushvalue(L, 3);
   lua_pushcclosure(L, remove_from_lua, 1);
   fo_link *request =
@@ -235,7 +198,7 @@ int fo_listener_add(lua_State *L) {
     return 1;
   enter(L, signal);
   self->signal = signal;
-  fo_list_append(&signal->listeners, &self->link);
+  fo_list_append(&signal->listeners, &self->callback.link);
   fo_list_append(&signal->members, &self->member);
   fo_resource_init(&self->root, root_died);
   fo_resource_init(&self->request, request_ended);
@@ -244,19 +207,7 @@ int fo_listener_add(lua_State *L) {
   fo_task *task = fo_task_current(L, engine);
   if (task)
     fo_list_append(&task->root->dependents, &self->root.link);
-  self->era = engine->era;
-  engine->listeners++;
+  self->run = engine->runs;
+  fo_signal_counts_of(engine)->listeners++;
   return 1;
-}
-
-void fo_listener_open(lua_State *L, fo_engine *engine) {
-  if (engine->signals)
-    return;
-  lua_newtable(L);
-  lua_createtable(L, 0, 1);
-  lua_pushliteral(L, "v");
-  lua_setfield(L, -2, "__mode");
-  lua_setmetatable(L, -2);
-  engine->signals = fo_ref_take(L, engine, -1);
-  lua_pop(L, 1);
 }

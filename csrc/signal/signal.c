@@ -1,11 +1,7 @@
 /* Signals: their graph, their watches and their methods. The collector owns a signal. */
-#include <stdlib.h>
 #include <string.h>
 
-#include "bind/error.h"
-#include "sched/loop.h"
-#include "sched/root.h"
-#include "signal/listener.h"
+#include "signal/cutoff.h"
 #include "signal/state.h"
 
 fo_signal *fo_signal_new(lua_State *L, fo_engine *engine, int sources, size_t extra) {
@@ -14,6 +10,7 @@ fo_signal *fo_signal_new(lua_State *L, fo_engine *engine, int sources, size_t ex
   fo_signal *signal = fo_object_new(L, &fo_signal_class, size);
   signal->engine = engine;
   fo_list_init(&signal->watches);
+  fo_list_init(&signal->waiters);
   fo_list_init(&signal->listeners);
   fo_list_init(&signal->members);
   fo_list_init(&signal->derived);
@@ -29,12 +26,12 @@ static void leave_sources(fo_signal *signal) {
 
 static void mark(fo_signal *signal) {
   signal->aborted = true;
-  fo_list_splice(&signal->engine->due_watches, &signal->watches);
-  fo_list_splice(&signal->engine->notices, &signal->listeners);
+  fo_list_splice(&signal->engine->signals->due_watches, &signal->watches);
+  fo_list_splice(&signal->engine->callbacks, &signal->listeners);
 }
 
 void fo_signal_fire(fo_signal *source) {
-  fo_engine *engine = source->engine;
+  fo_signals *signals = source->engine->signals;
   if (source->aborted)
     return;
   mark(source);
@@ -47,14 +44,33 @@ void fo_signal_fire(fo_signal *source) {
     mark(edge->derived);
   }
   /* A watch cancels tasks, which may abort more signals: one loop serves them all. */
-  if (engine->firing_watches)
+  if (signals->firing)
     return;
-  engine->firing_watches = true;
-  for (fo_link *link; (link = fo_list_shift(&engine->due_watches));) {
+  signals->firing = true;
+  for (fo_link *link; (link = fo_list_shift(&signals->due_watches));) {
     fo_watch *watch = FO_CONTAINER(link, fo_watch, link);
     watch->fire(watch);
   }
-  engine->firing_watches = false;
+  signals->firing = false;
+}
+
+static void fire_source(void *source) {
+  fo_signal_fire(source);
+}
+
+void fo_signal_abort(lua_State *L, fo_signal *source) {
+  fo_callbacks_caused_by(L, source->engine, fire_source, source);
+}
+
+fo_engine *fo_signal_engine(const fo_signal *signal) {
+  return signal->engine;
+}
+
+fo_signal_counts *fo_signal_counts_of(fo_engine *engine) {
+  fo_signal_counts *counts = &engine->signals->counts;
+  if (counts->run != engine->runs)
+    *counts = (fo_signal_counts){.run = engine->runs};
+  return counts;
 }
 
 bool fo_signal_aborted(const fo_signal *signal) {
@@ -71,6 +87,18 @@ bool fo_signal_observed(const fo_signal *source) {
   return false;
 }
 
+static void push_default_reason(lua_State *L, fo_signal *source) {
+  fo_alarm *alarm = source->alarm;
+  if (alarm && alarm->process_signal)
+    lua_pushstring(L, alarm->process_signal);
+  else if (alarm)
+    fo_error_push_deadline(L, source->engine, alarm->duration, "a timeout signal");
+  else if (source->task)
+    fo_cause_push_error(L, source->engine, source->task->cause);
+  else
+    fo_error_push(L, source->engine, "aborted", "the signal was aborted");
+}
+
 void fo_signal_push_reason(lua_State *L, int index) {
   fo_signal *signal = lua_touserdata(L, index);
   fo_push_user_table(L, index);
@@ -84,7 +112,7 @@ void fo_signal_push_reason(lua_State *L, int index) {
   lua_rawgeti(L, -1, FO_SIGNAL_REASON);
   if (lua_isnil(L, -1)) {
     lua_pop(L, 1);
-    fo_source_push_default_reason(L, signal);
+    push_default_reason(L, signal);
     lua_pushvalue(L, -1);
     lua_rawseti(L, -3, FO_SIGNAL_REASON);
   }
@@ -129,43 +157,28 @@ void fo_watch_stop(fo_watch *watch) {
   watch->signal = NULL;
 }
 
-bool fo_watch_has_deadline(const fo_watch *watch) {
-  return watch->signal && watch->signal->soonest;
-}
-
-typedef struct signal_wait {
-  fo_watch watch;
-  fo_task *task;
-} signal_wait;
-
-static int collect(lua_State *L, void *subject) {
-  fo_watch_push_error(L, &((signal_wait *)subject)->watch);
-  return fo_return_failure(L);
+fo_time fo_watch_deadline(const fo_watch *watch) {
+  const fo_alarm *soonest = watch->signal ? watch->signal->soonest : NULL;
+  return soonest ? soonest->timer.node.key : FO_NEVER;
 }
 
 static void release(void *subject) {
-  fo_watch_stop(&((signal_wait *)subject)->watch);
-  free(subject);
+  fo_queue_wait_free(subject, sizeof(fo_queue_wait));
 }
 
-static void wake(fo_watch *watch) {
-  fo_wait_complete(FO_CONTAINER(watch, signal_wait, watch)->task);
-}
-
+/* A wait that only its cutoff ends. */
 static int wait_for_abort(lua_State *L) {
-  static const fo_wait_kind kind = {.name = "signal:wait", .collect = collect, .release = release};
+  static const fo_wait_kind kind = {
+      .name = "signal:wait", .collect = fo_queue_wait_fail, .release = release};
   fo_signal *signal = fo_check_signal(L, 1, kind.name, "self");
   fo_task *task = fo_wait_prepare(L, fo_engine_of(L), kind.name);
   if (signal->aborted) {
     fo_signal_push_error(L, 1);
     return fo_return_failure(L);
   }
-  signal_wait *wait = malloc(sizeof *wait);
-  if (!wait)
-    return fo_raise_no_memory(L);
-  wait->task = task;
-  fo_watch_start(L, &wait->watch, 1, wake);
-  return fo_wait_park(L, task, &kind, wait);
+  void *wait = fo_queue_wait_new(L, task, sizeof(fo_queue_wait), 1, &signal->waiters,
+                                 (fo_cutoff_options){.timeout = FO_NEVER, .signal = 1}, kind.name);
+  return wait ? fo_wait_park(L, task, &kind, wait) : fo_raise_no_memory(L);
 }
 
 static int index_signal(lua_State *L) {
@@ -298,11 +311,26 @@ const fo_class fo_signal_class = {
                                          {"__gc", finalize, false},
                                          {0}}};
 
+static fo_signals *new_signals(lua_State *L, fo_engine *engine) {
+  fo_signals *signals = fo_engine_new_state(L, engine, sizeof *signals);
+  fo_list_init(&signals->due_watches);
+  fo_list_init(&signals->alarms);
+  lua_newtable(L);
+  lua_createtable(L, 0, 1);
+  lua_pushliteral(L, "v");
+  lua_setfield(L, -2, "__mode");
+  lua_setmetatable(L, -2);
+  signals->by_address = fo_ref_take(L, engine, -1);
+  lua_pop(L, 1);
+  return signals;
+}
+
 void fo_signal_open(lua_State *L, fo_engine *engine) {
   static const fo_function functions[] = {{"any_signal", any_signal, false}, {0}};
   fo_class_define(L, engine, &fo_signal_class);
   fo_bind(L, engine, functions);
-  fo_listener_open(L, engine);
-  fo_source_open(L, engine);
+  if (!engine->signals)
+    engine->signals = new_signals(L, engine);
+  fo_controller_open(L, engine);
   fo_alarm_open(L, engine);
 }

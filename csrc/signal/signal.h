@@ -2,7 +2,7 @@
 #ifndef FO_SIGNAL_H
 #define FO_SIGNAL_H
 
-#include "sched/engine.h"
+#include "sched/sched.h"
 
 typedef struct fo_signal fo_signal;
 
@@ -11,9 +11,13 @@ typedef struct fo_signal fo_signal;
 fo_signal *fo_check_signal(lua_State *L, int index, const char *call, const char *what);
 
 bool fo_signal_aborted(const fo_signal *signal);
+fo_engine *fo_signal_engine(const fo_signal *signal);
 
 /* Pushes the error that a call stopped by the aborted signal at `index` returns. */
 void fo_signal_push_error(lua_State *L, int index);
+
+/* Pushes its reason. */
+void fo_signal_push_reason(lua_State *L, int index);
 
 /* Zeroed memory is a stopped watch. */
 typedef struct fo_watch {
@@ -33,7 +37,21 @@ void fo_watch_push_error(lua_State *L, const fo_watch *watch);
 /* Harmless when repeated. */
 void fo_watch_stop(fo_watch *watch);
 
-/* Whether the watched signal will abort by itself, as a timeout signal does. */
-bool fo_watch_has_deadline(const fo_watch *watch);
+/* When the watched signal will abort by itself, as a timeout signal does, or FO_NEVER. */
+fo_time fo_watch_deadline(const fo_watch *watch);
+
+/* Whether a timeout or a process signal may yet wake a task. */
+bool fo_alarms_observed(fo_engine *engine);
+
+/* A listener or a timeout signal may outlive its run, so each counts only in the run that made it.
+ */
+typedef struct fo_signal_counts {
+  unsigned run;
+  size_t listeners, timeouts;
+} fo_signal_counts;
+
+fo_signal_counts *fo_signal_counts_of(fo_engine *engine);
+
+void fo_signal_open(lua_State *L, fo_engine *engine);
 
 #endif

@@ -6,10 +6,16 @@
 #ifndef FO_SIGNAL_STATE_H
 #define FO_SIGNAL_STATE_H
 
-#include "bind/bind.h"
-#include "sched/resource.h"
 #include "sched/task.h"
 #include "signal/signal.h"
+
+typedef struct fo_signals {
+  fo_link due_watches; /* of aborted signals; they have yet to fire */
+  fo_link alarms;      /* that have not gone off */
+  bool firing;
+  fo_signal_counts counts;
+  fo_ref by_address; /* a weak table of the signals that have listeners */
+} fo_signals;
 
 /* Slots of the user table. */
 enum { FO_SIGNAL_REASON = 1, FO_SIGNAL_FIRST_SOURCE };
@@ -22,11 +28,11 @@ typedef struct fo_edge {
 /* A source that aborts by itself: after a time, or on a process signal. It follows its signal in
  * the same userdata. */
 typedef struct fo_alarm {
-  fo_link link; /* in the engine, until it fires */
+  fo_link link; /* in the engine's signals, until it goes off */
   fo_signal *signal;
   fo_timer timer;
   fo_time duration;
-  unsigned era;
+  unsigned run;
   fo_ref pin;                       /* the signal, while it has listeners to call */
   struct fo_process_watch *process; /* while handlers are installed */
   const char *process_signal;       /* the name of the one that came */
@@ -34,7 +40,7 @@ typedef struct fo_alarm {
 
 struct fo_signal {
   fo_engine *engine;
-  fo_link watches, derived;
+  fo_link watches, waiters, derived;
   fo_link listeners; /* those that are not yet due */
   fo_link members;   /* all its listeners */
   fo_alarm *alarm;   /* of a source */
@@ -53,27 +59,24 @@ extern const fo_class fo_signal_class;
 fo_signal *fo_signal_new(lua_State *L, fo_engine *engine, int sources, size_t extra);
 
 /* Aborts a source and all that derives from it, and fires their watches. Their listeners go to
- * the end of the engine's notices. */
+ * the end of the engine's callbacks. */
 void fo_signal_fire(fo_signal *source);
-
-/* Pushes the reason of the aborted signal at `index`. */
-void fo_signal_push_reason(lua_State *L, int index);
 
 /* Whether aborting this source would be noticed. */
 bool fo_signal_observed(const fo_signal *source);
 
-void fo_signal_open(lua_State *L, fo_engine *engine);
+/* Aborts a source, and calls the listeners that this makes due. */
+void fo_signal_abort(lua_State *L, fo_signal *source);
 
-/* Sources (signal_source.c). */
+/* Listeners (listener.c). */
 
-/* Pushes the reason of an aborted source that was given none. */
-void fo_source_push_default_reason(lua_State *L, fo_signal *source);
+int fo_listener_add(lua_State *L); /* signal:on_abort */
+void fo_listeners_remove(fo_signal *signal);
 
-void fo_signal_cancel_task(fo_task *task);
-void fo_signal_close_task(lua_State *L, fo_task *task);
-void fo_signal_forget_task(fo_task *task);
+/* Signals that code aborts (controller.c, current.c). */
 
-void fo_source_open(lua_State *L, fo_engine *engine);
+int fo_current_signal(lua_State *L);
+void fo_controller_open(lua_State *L, fo_engine *engine);
 
 /* Alarms (alarm.c). */
 
@@ -81,9 +84,6 @@ void fo_source_open(lua_State *L, fo_engine *engine);
 void fo_alarm_catch_up(lua_State *L, fo_signal *signal);
 
 void fo_alarm_stop(fo_alarm *alarm);
-
-/* Whether an alarm may yet wake a task. */
-bool fo_alarms_observed(fo_engine *engine);
 
 void fo_alarm_open(lua_State *L, fo_engine *engine);
 

@@ -1,111 +1,158 @@
-/* Deferred functions. A task owns its stack of them; the top one stays there while it runs. */
-#include "task/defer.h"
+/* Deferred functions. A task's hook owns its stack of them. Once the task's outcome is fixed, each
+ * runs as its child, and stays on top of the stack while it does. */
+#include "sched/task.h"
+#include "task/features.h"
 
-#include <stdlib.h>
+#define DEFAULT_TIMEOUT (5 * FO_SECOND)
 
-#include "bind/bind.h"
-#include "bind/error.h"
-#include "sched/root.h"
-
-#define TIME_LIMIT (5 * FO_SECOND)
-
-typedef struct fo_deferred {
-  struct fo_deferred *next;
-  fo_engine *engine;
+typedef struct deferred {
+  struct deferred *next;
+  fo_time timeout;
   fo_ref function;
+} deferred;
+
+typedef struct defer_hook {
+  fo_hook hook;
+  deferred *top;
+} defer_hook;
+
+typedef struct deferred_task {
+  fo_task task;
+  defer_hook *stack;
+  fo_timer deadline;
   fo_cause overrun;
-} fo_deferred;
+} deferred_task;
 
-static void pop_deferred(fo_task *task) {
-  fo_deferred *deferred = task->extras->deferred;
-  task->extras->deferred = deferred->next;
-  fo_ref_drop(deferred->engine, &deferred->function);
-  fo_ref_drop(deferred->engine, &deferred->overrun.error);
-  free(deferred);
-}
-
-void fo_deferred_drop(fo_task *task) {
-  while (task->extras->deferred)
-    pop_deferred(task);
+static void pop(fo_engine *engine, defer_hook *stack) {
+  deferred *top = stack->top;
+  stack->top = top->next;
+  fo_ref_drop(engine, &top->function);
+  fo_free(engine, top, sizeof *top);
 }
 
 static void push_overrun(lua_State *L, fo_cause *cause) {
-  fo_engine *engine = FO_CONTAINER(cause, fo_deferred, overrun)->engine;
-  fo_error_push_timeout(L, engine, TIME_LIMIT, "a deferred function");
+  deferred_task *self = FO_CONTAINER(cause, deferred_task, overrun);
+  fo_error_push_timeout(L, fo_task_engine(&self->task), self->stack->top->timeout,
+                        "a deferred function");
 }
 
 static void overrun(fo_engine *engine, fo_timer *timer) {
   (void)engine;
-  fo_task *task = FO_CONTAINER(timer, fo_task, timer);
-  fo_task_cancel(FO_CONTAINER(task->children.next, fo_task, sibling),
-                 &task->extras->deferred->overrun);
+  deferred_task *self = FO_CONTAINER(timer, deferred_task, deadline);
+  fo_task_cancel(&self->task, &self->overrun);
 }
 
-static void push_function(lua_State *L, fo_task *child) {
-  fo_ref_push(L, ((fo_deferred *)child->starter)->function);
+static void push_function(lua_State *L, fo_task *task) {
+  fo_ref_push(L, ((deferred_task *)task)->stack->top->function);
 }
 
-static int push_arguments(lua_State *L, fo_task *child) {
-  fo_task *task = child->parent;
+static int push_arguments(lua_State *L, fo_task *task) {
+  deferred_task *self = (deferred_task *)task;
+  fo_task *owner = task->parent;
   fo_engine *engine = fo_task_engine(task);
-  lua_pushboolean(L, task->result.outcome == FO_SUCCEEDED);
-  if (task->result.outcome == FO_SUCCEEDED)
+  lua_pushboolean(L, owner->result.outcome == FO_SUCCEEDED);
+  if (owner->result.outcome == FO_SUCCEEDED)
     lua_pushnil(L);
-  else if (task->result.outcome == FO_CANCELLED)
-    fo_cause_push_error(L, engine, task->cause);
+  else if (owner->result.outcome == FO_CANCELLED)
+    fo_cause_push_error(L, engine, owner->cause);
   else
-    fo_result_push_error(L, &task->result);
-  fo_timer_start(engine, &task->timer, fo_after(fo_now(engine), TIME_LIMIT), overrun);
+    fo_result_push_error(L, &owner->result);
+  fo_timer_start(engine, &self->deadline, fo_after(fo_now(engine), self->stack->top->timeout),
+                 overrun);
   return 2;
 }
 
-static void ended(lua_State *L, fo_task *child) {
-  fo_task *task = child->parent;
-  fo_deferred *deferred = child->starter;
-  fo_timer_stop(deferred->engine, &task->timer);
-  if (child->cause == &deferred->overrun) {
-    push_overrun(L, child->cause);
-    fo_report(L, child);
-  }
-  if (child->result.outcome == FO_RAISED && task->result.outcome == FO_SUCCEEDED)
-    fo_result_move(task->root, &task->result, &child->result);
-  fo_task_retire(child);
-  fo_task_free(child);
-  pop_deferred(task);
+static void free_task(fo_task *task) {
+  deferred_task *self = (deferred_task *)task;
+  fo_engine *engine = fo_task_engine(task);
+  fo_timer_stop(engine, &self->deadline);
+  fo_task_clear(task);
+  fo_ref_drop(engine, &self->overrun.error);
+  pop(engine, self->stack);
+  fo_free(engine, self, sizeof *self);
 }
 
-static const char *origin(lua_State *L, fo_task *child, fo_site *site) {
-  push_function(L, child);
-  if (!fo_site_of_function(L, fo_task_engine(child), 0, site))
-    fo_site_of_task(L, child->parent, site);
+/* Cleanup that fails or is cut off fails a task that had succeeded, and is otherwise reported. */
+static void ended(lua_State *L, fo_task *task) {
+  deferred_task *self = (deferred_task *)task;
+  fo_result *outcome = &task->parent->result;
+  if (task->result.outcome == FO_RAISED && outcome->outcome == FO_SUCCEEDED)
+    fo_result_move(task->root, outcome, &task->result);
+  if (task->cause == &self->overrun) {
+    push_overrun(L, task->cause);
+    if (outcome->outcome == FO_SUCCEEDED)
+      fo_result_fail(L, task->root, outcome);
+    else
+      fo_report(L, task);
+  }
+  fo_task_retire(task);
+  free_task(task);
+}
+
+static const char *origin(lua_State *L, fo_task *task, fo_site *site) {
+  push_function(L, task);
+  if (!fo_site_of_function(L, fo_task_engine(task), 0, site))
+    fo_site_of_task(L, task->parent, site);
   return "fanout.defer";
 }
 
-static const fo_role deferred_role = {.push_function = push_function,
-                                      .push_arguments = push_arguments,
-                                      .ended = ended,
-                                      .origin = origin};
+static fo_time deadline(fo_task *task) {
+  const fo_timer *timer = &((deferred_task *)task)->deadline;
+  return fo_timer_armed(timer) ? timer->node.key : FO_NEVER;
+}
 
-bool fo_deferred_start(lua_State *L, fo_task *task) {
-  fo_deferred *deferred = task->extras->deferred;
-  if (deferred && !fo_task_new(task, &deferred_role, deferred))
+static bool start_next(lua_State *L, fo_hook *hook) {
+  static const fo_role role = {.push_function = push_function,
+                               .push_arguments = push_arguments,
+                               .ended = ended,
+                               .dropped = free_task,
+                               .origin = origin,
+                               .deadline = deadline};
+  defer_hook *stack = (defer_hook *)hook;
+  if (!stack->top)
+    return false;
+  deferred_task *self = fo_alloc(fo_task_engine(hook->task), sizeof *self);
+  if (!self)
     fo_raise_no_memory(L);
-  return deferred != NULL;
+  self->stack = stack;
+  self->deadline = (fo_timer){0};
+  self->overrun = (fo_cause){.push_reason = push_overrun, .is_deadline = true};
+  fo_task_start(&self->task, hook->task, &role);
+  return true;
+}
+
+static void release(fo_hook *hook) {
+  defer_hook *stack = (defer_hook *)hook;
+  fo_engine *engine = fo_task_engine(hook->task);
+  while (stack->top)
+    pop(engine, stack);
+  fo_free(engine, stack, sizeof *stack);
+}
+
+static fo_time check_timeout(lua_State *L, const char *call) {
+  static const char *const names[] = {"timeout"};
+  /* `defer(f())` hands on whatever else `f` returned. */
+  int index = lua_istable(L, 2) || lua_isnumber(L, 2) ? fo_check_options(L, 2, names, 1, call) : 0;
+  return index && !lua_isnil(L, index) ? fo_check_duration(L, index, call, "timeout")
+                                       : DEFAULT_TIMEOUT;
 }
 
 static int defer(lua_State *L) {
+  static const fo_hook_kind kind = {.clean_up = start_next, .release = release};
+  const char *call = "fanout.defer";
   fo_engine *engine = fo_engine_of(L);
-  fo_check_callable(L, 1, "fanout.defer", "fn");
-  fo_extras *extras = fo_task_extras(L, fo_task_check_current(L, engine, "fanout.defer"));
+  fo_check_callable(L, 1, call, "fn");
+  fo_time timeout = check_timeout(L, call);
+  fo_task *task = fo_task_check_current(L, engine, call);
   fo_refs_reserve(L, engine, 1);
-  fo_deferred *deferred = malloc(sizeof *deferred);
-  if (!deferred)
+  defer_hook *stack = fo_hook_find(task, &kind);
+  if (!stack)
+    stack = fo_hook_add(task, &kind, sizeof *stack);
+  deferred *top = stack ? fo_alloc(engine, sizeof *top) : NULL;
+  if (!top)
     return fo_raise_no_memory(L);
-  *deferred = (fo_deferred){.next = extras->deferred,
-                            .engine = engine,
-                            .function = fo_ref_take(L, engine, 1),
-                            .overrun.push_reason = push_overrun};
-  extras->deferred = deferred;
+  *top = (deferred){.next = stack->top, .timeout = timeout, .function = fo_ref_take(L, engine, 1)};
+  stack->top = top;
   return 0;
 }
 

@@ -3,23 +3,18 @@
 #ifndef FO_FUTURE_H
 #define FO_FUTURE_H
 
-#include "bind/bind.h"
 #include "sched/task.h"
+#include "signal/cutoff.h"
 
 typedef struct fo_future {
   fo_link waiters;
-  fo_task *task; /* a handle's task, until it ends or its failure is collected */
+  fo_task *task;                      /* a handle's, until it ends */
+  struct fo_uncollected *uncollected; /* that task's failure, until someone answers for it */
   /* The values in the user table. A raised error is followed by its traceback, and a cancelled
    * task has the reason given to task:abort, if any. */
   int count;
   fo_outcome outcome;
 } fo_future;
-
-typedef struct fo_waiter {
-  fo_link link;
-  fo_task *task;
-  fo_future *future;
-} fo_waiter;
 
 extern const fo_class fo_task_class;
 
@@ -38,11 +33,14 @@ void fo_future_settle(fo_future *future, fo_outcome outcome);
  * error and traceback, and returns FO_RAISE. A task's failure now counts as collected. */
 int fo_future_collect(lua_State *L, fo_engine *engine);
 
-/* Completes the task's wait when the future settles, or now if it has. */
-void fo_waiter_start(fo_waiter *waiter, fo_task *task, fo_future *future);
+/* Has the task's coming wait complete when the future at `index` settles. Returns its subject, for
+ * fo_future_release, or NULL when out of memory. */
+fo_queue_wait *fo_future_join(lua_State *L, fo_task *task, int index, fo_cutoff_options options,
+                              const char *call);
+void fo_future_release(void *subject);
 
 /* The `wait` method of the object at index 1. */
-int fo_future_wait(lua_State *L, fo_future *future, const char *call);
+int fo_future_wait(lua_State *L, const fo_class *class, const char *call);
 
 /* The live task that `task` is waiting for, if the wait can end in no other way. */
 fo_task *fo_future_awaited(fo_task *task);

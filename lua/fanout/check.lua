@@ -1,7 +1,16 @@
--- Checks the arguments of the calls that are written in Lua. A wrong one raises at the caller's line.
+-- Checks arguments as fanout's own calls do. A wrong one raises at the caller's line.
 local engine = require("fanout.internal.engine")
 
+---@class fanout.check
 local check = {}
+
+---Raises a message at the nearest line outside fanout.
+---@type fun(message: string)
+check.misuse = engine.misuse
+
+---Returns a table as it is, or a plain copy with all that it inherits through `__index` tables.
+---@type fun(value: any): any
+check.flatten = engine.flatten
 
 ---@class fanout.Rule
 ---@field expected string completes "must be ..."
@@ -23,7 +32,7 @@ local function of_type(name)
 end
 
 check.boolean = of_type("boolean")
-check.callback = of_type("function")
+check.callback = check.rule("a function", engine.is_callable)
 check.number = of_type("number")
 check.string = of_type("string")
 check.table = of_type("table")
@@ -41,7 +50,7 @@ check.count = check.rule("a whole number of 1 or more", function(value)
 end)
 
 check.signal = check.rule("a signal", function(value)
-  return type(value) == "userdata"
+  return getmetatable(value) == "fanout.signal"
 end)
 
 check.budget = check.rule("a budget", function(value)
@@ -63,8 +72,7 @@ end
 ---@param rule fanout.Rule
 function check.argument(call, name, value, rule)
   if not rule.accepts(value) then
-    local got = type(value) == "number" and tostring(value) or type(value)
-    engine.misuse(("%s: %s must be %s, got %s"):format(call, name, rule.expected, got))
+    engine.expected(value, call, name, rule.expected)
   end
 end
 
@@ -80,16 +88,17 @@ function check.list(call, name, list, advice)
   end
   for key in pairs(list) do
     if type(key) == "string" then
-      engine.misuse(
+      check.misuse(
         ("%s: %s must be a list, but has the key '%s'; %s"):format(call, name, key, advice)
       )
     elseif not seen[key] then
-      engine.misuse(("%s: %s must be a list, but item %d is nil"):format(call, name, #seen + 1))
+      check.misuse(("%s: %s must be a list, but item %d is nil"):format(call, name, #seen + 1))
     end
   end
 end
 
----Makes a function that checks an options table, which may be nil, and returns a table.
+---Makes a function that checks an options table, which may be nil, and returns a plain copy of it.
+---What the table inherits counts as its own.
 ---@param call string
 ---@param rules table<string, fanout.Rule>
 ---@return fun(opts: table?): table
@@ -100,15 +109,19 @@ function check.options(call, rules)
   end
   table.sort(names)
 
-  return function(opts)
-    engine.check_options(call, opts, names)
-    opts = opts or {}
-    for _, name in ipairs(names) do
-      if opts[name] ~= nil then
-        check.argument(call, name, opts[name], rules[name])
-      end
+  local function collect(opts, index, value, ...)
+    local name = names[index]
+    if not name then
+      return opts
+    elseif value ~= nil then
+      check.argument(call, name, value, rules[name])
+      opts[name] = value
     end
-    return opts
+    return collect(opts, index + 1, ...)
+  end
+
+  return function(opts)
+    return opts == nil and {} or collect({}, 1, engine.check_options(call, opts, names))
   end
 end
 

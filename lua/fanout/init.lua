@@ -23,7 +23,7 @@ local fanout = {
   any = engine.any,
   some = engine.some,
   each = engine.each,
-  pool = engine.pool,
+  queued = engine.queued,
 
   controller = engine.controller,
   signal = {
@@ -42,6 +42,12 @@ local fanout = {
   dump = engine.dump,
   random = engine.random,
 }
+
+---@param opts number|fanout.PoolOptions a limit, or options
+---@return fanout.Pool
+function fanout.pool(opts)
+  return engine.pool(opts) or require("fanout.policy.adaptive")(opts)
+end
 
 ---@param ok boolean
 ---@return any ...
@@ -85,6 +91,8 @@ local modules = {
   budget = "fanout.policy.budget",
   breaker = "fanout.policy.breaker",
   mirrors = "fanout.policy.mirrors",
+  singleflight = "fanout.policy.singleflight",
+  process = "fanout.process",
   progress = "fanout.progress",
   trace = "fanout.trace",
   tcp = "fanout.tcp",

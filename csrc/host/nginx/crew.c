@@ -89,7 +89,8 @@ static void request_ended(fo_resource *request) {
 
 fo_crew *fo_crew_open(lua_State *L, fo_nginx *nginx, fo_root *root) {
   fo_crew *crew = calloc(1, sizeof *crew);
-  fo_root_open(root, NULL);
+  if (!fo_list_linked(&root->link))
+    fo_root_open(root, NULL);
   if (!crew) {
     fo_root_abandon(root);
     fo_raise_no_memory(L);
@@ -116,7 +117,7 @@ void fo_crew_free(fo_crew *crew) {
   while (!fo_list_empty(&crew->members)) {
     fo_worker *worker = FO_CONTAINER(crew->members.next, fo_worker, member);
     /* If only the driver was killed, the others wake to find no crew, unwind and return. */
-    if (worker != crew->driver && !crew->nginx->engine->closed)
+    if (worker != crew->driver && !crew->nginx->engine->binding.closed)
       fo_worker_post(worker);
     fo_crew_dismiss(worker);
   }
@@ -161,9 +162,9 @@ fo_task *fo_crew_serve(lua_State *L, fo_crew *crew) {
   fo_engine *engine = crew->root->engine;
   fo_task *task = NULL;
   crew->serving = true;
-  while ((task = fo_root_front(crew->root)) && fo_task_settle(L, task))
+  while ((task = fo_root_front(crew->root)) && fo_task_step_inline(L, task))
     continue;
-  if (!task && !fo_list_empty(&engine->suspect_pools))
+  if (!task && fo_deadlock_suspected(engine))
     fo_deadlock_check_pools(L, engine);
   fo_flush(L, engine);
   crew->serving = false;

@@ -190,7 +190,7 @@ const fo_host fo_nginx_host = {.current = current,
                                .close = close_host,
                                .enter = enter,
                                .ready = ready,
-                               .pursue = pursue,
+                               .interrupt = pursue,
                                .close_root = close_root,
                                .nudge = nudge,
                                .request_resources = request_resources,
@@ -223,8 +223,6 @@ static int detach(lua_State *L) {
   fo_root *root = fo_detach(L, engine, root_to_share(nginx));
   lua_pushboolean(L, !root->host_state);
   if (!root->host_state) {
-    root->task.state = FO_TASK_JOINING;
-    root->task.result.outcome = FO_SUCCEEDED;
     fo_list_append(&nginx->detached, &fo_crew_open(L, nginx, root)->detached);
     nginx->detached_count++;
   }

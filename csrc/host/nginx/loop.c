@@ -6,6 +6,7 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
+#include "debug/deadlock.h"
 #include "host/nginx/state.h"
 #include "sched/loop.h"
 
@@ -65,8 +66,8 @@ void fo_nginx_check_within(fo_nginx *nginx, fo_time period) {
 
 static bool has_work_now(const fo_nginx *nginx) {
   const fo_engine *engine = nginx->engine;
-  return !fo_list_empty(&nginx->postponed) || !fo_list_empty(&engine->chores) ||
-         !fo_list_empty(&engine->notices) || !fo_list_empty(&engine->reports) ||
+  return !fo_list_empty(&nginx->postponed) || !fo_list_empty(&engine->immediates) ||
+         !fo_list_empty(&engine->callbacks) || !fo_list_empty(&engine->reports) ||
          fo_loop_changed(worker.loop);
 }
 
@@ -101,7 +102,7 @@ void fo_nginx_schedule(fo_nginx *nginx) {
 }
 
 void fo_nginx_upkeep(fo_nginx *nginx) {
-  if (fo_list_empty(&nginx->engine->chores) && !fo_loop_changed(worker.loop)) {
+  if (fo_list_empty(&nginx->engine->immediates) && !fo_loop_changed(worker.loop)) {
     schedule(nginx, false);
     return;
   }
@@ -127,8 +128,8 @@ static void check_crews(fo_nginx *nginx) {
 
 static void flush(fo_nginx *nginx) {
   fo_engine *engine = nginx->engine;
-  if (fo_list_empty(&engine->notices) && fo_list_empty(&engine->reports) &&
-      fo_list_empty(&engine->suspect_pools))
+  if (fo_list_empty(&engine->callbacks) && fo_list_empty(&engine->reports) &&
+      !fo_deadlock_suspected(engine))
     return;
   lua_pushvalue(nginx->caller, 1);
   (void)lua_pcall(nginx->caller, 0, 0, 0);

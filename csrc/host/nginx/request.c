@@ -24,7 +24,7 @@ typedef struct request_record {
 static fo_link explained = {&explained, &explained};
 
 void *fo_nginx_find(fo_nginx *nginx, void *address) {
-  lua_State *L = nginx->engine->scratch;
+  lua_State *L = nginx->engine->binding.scratch;
   fo_ref_push(L, nginx->index);
   lua_pushlightuserdata(L, address);
   lua_rawget(L, -2);
@@ -46,7 +46,7 @@ void fo_nginx_enter(lua_State *L, fo_nginx *nginx, void *address, void *record) 
 
 void fo_nginx_erase(fo_nginx *nginx, void *address, void *record) {
   if (fo_nginx_find(nginx, address) == record)
-    fo_nginx_enter(nginx->engine->scratch, nginx, address, NULL);
+    fo_nginx_enter(nginx->engine->binding.scratch, nginx, address, NULL);
 }
 
 static void forget(request_record *record) {
@@ -123,7 +123,7 @@ static size_t write_error(request_record *record, char *text, size_t room) {
   lua_State *thread = record->thread;
   if (!thread || room < 2 || lua_status(thread) != LUA_ERRRUN || !lua_gettop(thread))
     return 0;
-  lua_State *L = record->nginx->engine->scratch;
+  lua_State *L = record->nginx->engine->binding.scratch;
   size_t length = 0;
   lua_xmove(thread, L, 1);
   if (fo_is_error(L, record->nginx->engine, -1, NULL)) {

@@ -8,8 +8,8 @@
 #define FO_NGINX_STATE_H
 
 #include "host/nginx/abi.h"
-#include "sched/resource.h"
-#include "sched/root.h"
+#include "sched/host.h"
+#include "sched/sched.h"
 
 typedef struct fo_crew fo_crew;
 
@@ -90,7 +90,7 @@ uv_loop_t *fo_nginx_loop(void);
 /* Makes nginx call us back when the engine next has something to do. */
 void fo_nginx_schedule(fo_nginx *nginx);
 
-/* Runs the chores and the loop if they are due, then schedules. */
+/* Runs the immediates and the loop if they are due, then schedules. */
 void fo_nginx_upkeep(fo_nginx *nginx);
 
 /* Has the crews checked within `period`, and less and less often after that. */

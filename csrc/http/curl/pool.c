@@ -56,7 +56,7 @@ static void on_timer(fo_engine *engine, fo_timer *timer) {
 }
 
 /* Work that libcurl asks for while it runs goes through the timer, even if it is due at once: as a
- * chore, a transfer that always has more to do would keep the loop from being polled. */
+ * immediate, a transfer that always has more to do would keep the loop from being polled. */
 static int set_timer(CURLM *multi, long milliseconds, void *data) {
   (void)multi;
   fo_shard *shard = data;
@@ -64,40 +64,40 @@ static int set_timer(CURLM *multi, long milliseconds, void *data) {
   if (milliseconds < 0)
     fo_timer_stop(engine, &shard->timer);
   else if (milliseconds == 0 && !shard->driving)
-    fo_chore_schedule(engine, &shard->chore);
+    fo_immediate_schedule(engine, &shard->immediate);
   else
     fo_timer_start_background(engine, &shard->timer, fo_now(engine) + milliseconds * FO_MILLISECOND,
                               on_timer);
   return 0;
 }
 
-static void run_chore(fo_chore *chore) {
-  fo_shard *shard = FO_CONTAINER(chore, fo_shard, chore);
+static void run_chore(fo_immediate *immediate) {
+  fo_shard *shard = FO_CONTAINER(immediate, fo_shard, immediate);
   for (fo_link *link; (link = fo_list_shift(&shard->unsettled));)
     shard->connections->hooks->settle(FO_CONTAINER(link, fo_lane, unsettled));
-  fo_list_remove(&chore->link);
+  fo_list_remove(&immediate->link);
   fo_shard_drive(shard, CURL_SOCKET_TIMEOUT, 0);
 }
 
 void fo_lane_unsettle(fo_lane *lane) {
   if (!fo_list_linked(&lane->unsettled))
     fo_list_append(&lane->shard->unsettled, &lane->unsettled);
-  fo_chore_schedule(lane->shard->connections->engine, &lane->shard->chore);
+  fo_immediate_schedule(lane->shard->connections->engine, &lane->shard->immediate);
 }
 
 static void close_shard(fo_shard *shard) {
   curl_multi_cleanup(shard->multi);
   fo_sockets_release(shard);
   fo_timer_stop(shard->connections->engine, &shard->timer);
-  fo_list_remove(&shard->chore.link);
+  fo_list_remove(&shard->immediate.link);
   fo_list_remove(&shard->rest);
   fo_list_remove(&shard->link);
   free(shard);
 }
 
 /* libcurl has no call that closes one idle connection, so whole shards are closed. */
-static void trim(fo_chore *chore) {
-  fo_connections *connections = FO_CONTAINER(chore, fo_connections, trim);
+static void trim(fo_immediate *immediate) {
+  fo_connections *connections = FO_CONTAINER(immediate, fo_connections, trim);
   fo_time now = fo_now(connections->engine);
   for (fo_link *link = connections->resting.next; link != &connections->resting;) {
     fo_shard *shard = FO_CONTAINER(link, fo_shard, rest);
@@ -128,7 +128,7 @@ static void rest(fo_shard *shard) {
     fo_list_prepend(&connections->resting, &shard->rest);
   else
     fo_list_append(&connections->resting, &shard->rest);
-  fo_chore_schedule(connections->engine, &connections->trim);
+  fo_immediate_schedule(connections->engine, &connections->trim);
 }
 
 static fo_shard *open_shard(fo_connections *connections, const fo_destination *family) {
@@ -142,8 +142,8 @@ static fo_shard *open_shard(fo_connections *connections, const fo_destination *f
   shard->multi = multi;
   shard->family = *family;
   shard->capacity = choose_capacity(connections, family);
-  shard->chore.run = run_chore;
-  fo_list_init(&shard->chore.link);
+  shard->immediate.run = run_chore;
+  fo_list_init(&shard->immediate.link);
   fo_list_init(&shard->sockets);
   fo_list_init(&shard->unsettled);
   fo_list_prepend(&connections->shards, &shard->link);

@@ -11,8 +11,7 @@
 #include <curl/curl.h>
 
 #include "http/curl/destination.h"
-#include "sched/clock.h"
-#include "sched/loop.h"
+#include "sched/sched.h"
 
 typedef struct fo_connections fo_connections;
 typedef struct fo_origin fo_origin;
@@ -25,9 +24,9 @@ typedef struct fo_shard {
   CURLM *multi;
   fo_destination family; /* of its first lane: later ones differ only in their origin */
   fo_link sockets;
-  fo_link unsettled; /* lanes that the transport has to see to in the next chore */
+  fo_link unsettled; /* lanes that the transport has to see to in the next immediate */
   fo_timer timer;
-  fo_chore chore;
+  fo_immediate immediate;
   fo_time rested_at;
   int capacity, transfers, socket_count, lanes_made;
   int hung_up; /* sockets that libcurl has yet to find dead */
@@ -77,7 +76,7 @@ struct fo_connections {
   size_t socket_slots;
   int transfers, socket_count, idle_limit;
   fo_timer sweep;
-  fo_chore trim;
+  fo_immediate trim;
 };
 
 /* How long a connection may stay idle. */

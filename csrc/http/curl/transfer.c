@@ -221,8 +221,8 @@ static void discard(fo_curl_transfer *heir) {
   free(heir);
 }
 
-static void bury(fo_chore *chore) {
-  fo_curl *transport = FO_CONTAINER(chore, fo_curl, burial);
+static void bury(fo_immediate *immediate) {
+  fo_curl *transport = FO_CONTAINER(immediate, fo_curl, burial);
   for (fo_link *link; (link = fo_list_shift(&transport->abandoned));) {
     fo_curl_transfer *transfer = FO_CONTAINER(link, fo_curl_transfer, link);
     fo_sockets_drain(transfer->lane->shard, transfer->local_port);
@@ -232,7 +232,7 @@ static void bury(fo_chore *chore) {
 
 /* Newer nghttp2 takes many frames for a stream that was reset as an attack, and closes the
  * connection with all its streams. So a body in full flow is paused, which closes its window, and
- * the reset waits for a chore that reads what is on its way. */
+ * the reset waits for a immediate that reads what is on its way. */
 static bool abandon(fo_curl_transfer *transfer) {
   fo_curl *transport = transport_of(transfer->lane);
   if (transport->buffers_resets ||
@@ -244,7 +244,7 @@ static bool abandon(fo_curl_transfer *transfer) {
   transfer->easy->transfer = NULL;
   transfer->spoiled = true;
   fo_list_append(&transport->abandoned, &transfer->link);
-  fo_chore_schedule(transport->connections.engine, &transport->burial);
+  fo_immediate_schedule(transport->connections.engine, &transport->burial);
   return true;
 }
 

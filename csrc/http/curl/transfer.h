@@ -15,7 +15,7 @@ typedef struct fo_curl {
   fo_link spares; /* easy handles, the last used first */
   int spare_count;
   fo_link abandoned; /* stopped transfers whose reset waits for `burial` */
-  fo_chore burial;
+  fo_immediate burial;
   uint64_t seed;
   unsigned version;    /* libcurl's */
   bool buffers_resets; /* this libcurl does not send the reset of an HTTP/2 stream by itself */

@@ -10,8 +10,7 @@
 #include "bind/ref.h"
 #include "http/lua/options.h"
 #include "http/lua/results.h"
-#include "sched/loop.h"
-#include "sched/wait.h"
+#include "sched/sched.h"
 
 static const fo_class handle_class;
 

@@ -5,8 +5,7 @@
 
 #include "bind/ref.h"
 #include "http/curl/curl.h"
-#include "sched/loop.h"
-#include "sched/wait.h"
+#include "sched/sched.h"
 
 enum { MOST_SPARES = 2048 };
 

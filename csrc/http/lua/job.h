@@ -5,7 +5,7 @@
 #define FO_HTTP_JOB_H
 
 #include "http/call.h"
-#include "sched/resource.h"
+#include "sched/sched.h"
 #include "signal/signal.h"
 
 typedef struct fo_http fo_http;

@@ -9,12 +9,8 @@
 #include "bind/ref.h"
 #include "io/fs/reader.h"
 #include "io/fs/writing.h"
-#include "io/loop_resource.h"
 #include "io/text.h"
-#include "sched/clock.h"
-#include "sched/loop.h"
-#include "sched/resource.h"
-#include "sched/wait.h"
+#include "sched/sched.h"
 
 /* A cancelled call waits this long for the pool to close its file. Only a disk that hangs takes
  * longer, and then the file is closed when it answers. */
@@ -174,7 +170,7 @@ static const fo_wait_kind read_kind = {.name = "a file read",
                                        .wind_down = read_wind_down};
 
 static int reader_open(reader_object *self) {
-  int status = fo_loop_own(self->engine, &self->of_loop);
+  int status = fo_engine_own(self->engine, &self->of_loop);
   if (status < 0)
     return status;
   self->reader = fo_reader_new(self->engine->loop, self->path, self->reading, &self->bytes,

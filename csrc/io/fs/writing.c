@@ -9,12 +9,8 @@
 #include "bind/error.h"
 #include "bind/ref.h"
 #include "io/fs/file.h"
-#include "io/loop_resource.h"
 #include "io/text.h"
-#include "sched/clock.h"
-#include "sched/loop.h"
-#include "sched/resource.h"
-#include "sched/wait.h"
+#include "sched/sched.h"
 
 enum { BACKLOG_LIMIT = 1 << 20 };
 
@@ -168,7 +164,7 @@ static int open_object(lua_State *L, file_object *self, fo_task *task, const cha
                        bool hashes) {
   if (!fo_is_c_string(self->path, lua_rawlen(L, 1)))
     return UV_EINVAL;
-  int status = *self->path ? fo_loop_own(self->engine, &self->of_loop) : UV_ENOENT;
+  int status = *self->path ? fo_engine_own(self->engine, &self->of_loop) : UV_ENOENT;
   if (status < 0)
     return status;
   fo_atomic_file_options options = {.suffix = suffix,

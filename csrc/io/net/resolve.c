@@ -8,8 +8,7 @@
 #include <string.h>
 
 #include "io/offload.h"
-#include "sched/clock.h"
-#include "sched/loop.h"
+#include "sched/sched.h"
 
 enum { MOST_THREADS = 256, BUCKETS = 256 };
 

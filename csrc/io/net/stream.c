@@ -6,7 +6,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "io/loop_resource.h"
+#include "sched/sched.h"
 
 enum { LEAST_ROOM = 8 << 10, KEPT_CAPACITY = 256 << 10 };
 
@@ -186,7 +186,7 @@ int fo_stream_connect(fo_stream *stream, const char *host, int port) {
   assert(stream->state != FO_STREAM_CONNECTING);
   if (stream->state != FO_STREAM_CLOSED)
     return stream->sending.status = UV_EISCONN;
-  int status = fo_loop_own(stream->engine, &stream->resource);
+  int status = fo_engine_own(stream->engine, &stream->resource);
   stream->state = FO_STREAM_CONNECTING;
   if (status == 0)
     status = fo_connector_start(stream->engine, host, port, connected, stream, &stream->connector);
@@ -197,7 +197,7 @@ int fo_stream_connect(fo_stream *stream, const char *host, int port) {
 
 int fo_stream_open_pipe(fo_stream *stream, int descriptor) {
   assert(stream->state == FO_STREAM_CLOSED);
-  int status = fo_loop_own(stream->engine, &stream->resource);
+  int status = fo_engine_own(stream->engine, &stream->resource);
   if (status == 0)
     status = fo_poller_new(stream->engine->loop, descriptor, ready, stream, &stream->poller);
   if (status == 0) {

@@ -6,7 +6,7 @@
 
 #include "base/buffer.h"
 #include "io/net/connect.h"
-#include "sched/resource.h"
+#include "sched/sched.h"
 
 /* The status of an operation that must wait. Others are 0 or a libuv error: UV_EOF for a closed
  * stream or peer, UV_E2BIG past FO_LINE_LIMIT and UV_EFBIG past FO_ENDLESS_LIMIT. */

@@ -8,11 +8,8 @@
 #include "bind/ref.h"
 #include "io/net/sockopt.h"
 #include "io/net/stream.h"
-#include "io/process/process.h"
 #include "io/text.h"
-#include "sched/clock.h"
-#include "sched/loop.h"
-#include "sched/wait.h"
+#include "sched/sched.h"
 
 /* After this many calls in a row that did not have to wait, one does: a peer that is always ready
  * must not keep other tasks and deadlines from their turn. */
@@ -391,5 +388,4 @@ void fo_tcp_open(lua_State *L, fo_engine *engine) {
   static const fo_function functions[] = {{"tcp", tcp_new, false}, {0}};
   fo_class_define(L, engine, &tcp_class);
   fo_bind(L, engine, functions);
-  fo_process_open(L, engine);
 }

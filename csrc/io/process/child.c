@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "io/loop_resource.h"
+#include "sched/sched.h"
 
 /* A filter that the program wrote through, as in `exec > >(tee log)`, ends just after it. */
 #define LINGER (100 * FO_MILLISECOND)
@@ -306,7 +306,7 @@ int fo_child_start(fo_engine *engine, fo_sys_command *command, const fo_child_op
     fo_stream_init(&child->output[i], engine);
     child->output[i].receiving = (fo_operation){.done = output_came, .owner = child};
   }
-  int status = fo_loop_own(engine, &child->resource);
+  int status = fo_engine_own(engine, &child->resource);
   if (status == 0)
     status = start_program(child, command);
   if (status < 0) {

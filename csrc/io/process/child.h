@@ -4,7 +4,7 @@
 
 #include "base/sys_process.h"
 #include "io/net/stream.h"
-#include "sched/clock.h"
+#include "sched/sched.h"
 
 typedef enum fo_child_state {
   FO_CHILD_RUNNING,

@@ -11,8 +11,7 @@
 #include "bind/ref.h"
 #include "io/process/child.h"
 #include "io/text.h"
-#include "sched/loop.h"
-#include "sched/wait.h"
+#include "sched/sched.h"
 
 #define CALL "process.run"
 

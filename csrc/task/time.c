@@ -1,8 +1,6 @@
-/* Sleeping, yielding and reading the clock. A sleep needs only its task's own timer. */
-#include "task/open.h"
-
-#include "bind/bind.h"
-#include "sched/root.h"
+/* Sleeping, yielding and reading the clock. */
+#include "sched/task.h"
+#include "task/features.h"
 
 static int collect_true(lua_State *L, void *subject) {
   (void)subject;
@@ -13,17 +11,11 @@ static int collect_true(lua_State *L, void *subject) {
 static const fo_wait_kind sleep_kind = {.name = "fanout.sleep", .collect = collect_true};
 static const fo_wait_kind yield_kind = {.name = "fanout.yield", .collect = collect_true};
 
-static void wake(fo_engine *engine, fo_timer *timer) {
-  (void)engine;
-  fo_wait_complete(FO_CONTAINER(timer, fo_task, timer));
-}
-
 static int sleep_for(lua_State *L) {
   fo_engine *engine = fo_engine_of(L);
   fo_time duration = fo_check_duration(L, 1, sleep_kind.name, "the time");
   fo_task *task = fo_wait_prepare(L, engine, sleep_kind.name);
-  task->wait_since = fo_now(engine);
-  fo_timer_start(engine, &task->timer, fo_after(task->wait_since, duration), wake);
+  fo_wait_complete_after(task, duration);
   return fo_wait_park(L, task, &sleep_kind, NULL);
 }
 
@@ -48,7 +40,7 @@ static int draw_random(lua_State *L) {
   return 1;
 }
 
-void fo_sleep_open(lua_State *L, fo_engine *engine) {
+void fo_time_open(lua_State *L, fo_engine *engine) {
   static const fo_function functions[] = {
       {"sleep", sleep_for, true},        {"yield", yield, true},         {"now", now, false},
       {"is_virtual", is_virtual, false}, {"random", draw_random, false}, {0}};

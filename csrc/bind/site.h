@@ -3,11 +3,7 @@
 #ifndef FO_SITE_H
 #define FO_SITE_H
 
-#include "sched/engine.h"
-
-typedef struct fo_site {
-  char text[LUA_IDSIZE + 16]; /* "file:line" */
-} fo_site;
+#include "bind/binding.h"
 
 /* The innermost line of `thread` outside fanout. Returns false, and writes "?", if it has none. */
 bool fo_site_of_thread(fo_engine *engine, lua_State *thread, fo_site *site);
@@ -15,9 +11,5 @@ bool fo_site_of_thread(fo_engine *engine, lua_State *thread, fo_site *site);
 /* Pops a function, and returns whether it is the user's. A `line` of 0 means where it was defined.
  */
 bool fo_site_of_function(lua_State *L, fo_engine *engine, int line, fo_site *site);
-
-/* Where the task is now; failing that, where its function was defined or it was spawned; and for a
- * task that is all fanout's own code, the same of its parent. */
-void fo_site_of_task(lua_State *L, fo_task *task, fo_site *site);
 
 #endif

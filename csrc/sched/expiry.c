@@ -1,0 +1,44 @@
+/* Firing the timers that are due.
+ *
+ * When the thread has been held, a deadline is overdue although the answer that it guards may have
+ * come in time. So an overdue timer first lets the loop be polled, and what that or an earlier
+ * timer woke may run before it fires. GRACE bounds the wait, since some tasks are always ready. */
+#include "sched/host.h"
+
+#define OVERDUE FO_MILLISECOND
+#define GRACE (20 * FO_MILLISECOND)
+
+static bool is_due(const fo_engine *engine, fo_time now, uint64_t horizon) {
+  const fo_heap_node *first = engine->clock.timers.least;
+  return first && first->key <= now && first->order <= horizon;
+}
+
+void fo_clock_fire(fo_engine *engine, uint64_t horizon) {
+  fo_clock *clock = &engine->clock;
+  if (!fo_clock_due(engine)) {
+    clock->grace_ends = 0;
+    return;
+  }
+  fo_time now = fo_now(engine);
+  /* Tasks that were ready before the grace began have had their time. */
+  size_t unfavoured = clock->grace_ends ? 0 : engine->ready_tasks;
+  bool lenient = !fo_clock_virtual(engine) && (!clock->grace_ends || now < clock->grace_ends);
+  bool polled = !engine->io_waits;
+  while (is_due(engine, now, horizon)) {
+    fo_timer *timer = FO_CONTAINER(clock->timers.least, fo_timer, node);
+    bool overdue = lenient && timer->state != FO_TIMER_SLEEP && now - timer->node.key > OVERDUE;
+    if (overdue && !polled) {
+      polled = true;
+      fo_loop_check_fork(engine);
+      fo_loop_turn(engine, true);
+    } else if (overdue && engine->ready_tasks > unfavoured) {
+      if (!clock->grace_ends)
+        clock->grace_ends = now + GRACE;
+      return;
+    } else {
+      fo_timer_stop(engine, timer);
+      timer->fire(engine, timer);
+    }
+  }
+  clock->grace_ends = 0;
+}

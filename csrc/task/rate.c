@@ -1,0 +1,36 @@
+#include "task/rate.h"
+
+/* A longer stall is not made up for, since that would be a burst. */
+#define MOST_BEHIND (10 * FO_MILLISECOND)
+
+/* Covers the way from a start being allowed to its task running. */
+#define MARGIN FO_MILLISECOND
+
+void fo_rate_set(fo_rate *rate, double starts_a_second) {
+  fo_time interval = fo_duration(1 / starts_a_second);
+  fo_schedule *schedule = &rate->schedule;
+  if (rate->interval && schedule->next != FO_NEVER)
+    schedule->next = fo_after(fo_later(schedule->next - rate->interval, 0), interval);
+  rate->interval = interval;
+  rate->period = interval ? fo_later((FO_SECOND + FO_SECOND / 1000000) / interval, 1) : 0;
+  rate->previous = *schedule;
+}
+
+void fo_rate_woke(fo_rate *rate, fo_time now) {
+  rate->schedule.behind = fo_earlier(now - fo_rate_next(rate), MOST_BEHIND);
+}
+
+void fo_rate_start(fo_rate *rate, fo_time now) {
+  fo_schedule *schedule = &rate->schedule;
+  rate->previous = *schedule;
+  fo_time late = fo_earlier(now - fo_rate_next(rate), schedule->behind);
+  schedule->next = fo_after(now - late, rate->interval);
+  schedule->most_late = fo_later(schedule->most_late, late);
+  if (++schedule->starts >= rate->period) {
+    if (schedule->most_late)
+      schedule->next = fo_after(schedule->next, schedule->most_late + MARGIN);
+    schedule->starts = schedule->most_late = 0;
+  }
+  if (schedule->next > now)
+    schedule->behind = 0;
+}
