@@ -142,21 +142,43 @@ describe("fanout.defer", function()
     assert.equal(9.8, kit.elapsed())
   end)
 
-  it_virtually("cancels and reports one that overruns, and goes on to the next", function()
+  it_virtually("fails the task when one is cut off, and goes on to the next", function()
     local err
-    assert.equal(
-      "kept",
+    kit.fails(
+      "timeout",
       fanout.run(function()
         fanout.defer(after(1))
         fanout.defer(function()
           err = kit.raises(fanout.sleep, 100)
           fanout.sleep(100)
         end)
-        return "kept"
+        return "lost"
       end)
     )
     kit.is_kind("cancelled", err)
-    assert.same({ 6, 1 }, { kit.elapsed(), #kit.reported() })
+    assert.same({ 6, 0 }, { kit.elapsed(), #kit.reported() })
+  end)
+
+  it_virtually("reports one that is cut off after a failure, which stands", function()
+    local _, err = fanout.run(function()
+      fanout.defer(after(100))
+      return nil, "first"
+    end)
+    assert.equal("first", err)
+    kit.is_kind("timeout", kit.reported()[1])
+  end)
+
+  it_virtually("allows as long as its timeout option says", function()
+    local function clean_up_for(seconds, timeout)
+      fanout.defer(after(seconds), { timeout = timeout })
+      return "kept"
+    end
+    assert.equal("kept", fanout.run(clean_up_for, 60, 61))
+    assert.equal("kept", fanout.run(clean_up_for, 1e6, math.huge))
+    kit.contains(kit.fails("timeout", fanout.run(clean_up_for, 2, 1)), "after 1 s")
+    kit.misuse(function()
+      fanout.defer(print, { timout = 1 })
+    end, "unknown option 'timout'")
   end)
 
   it_virtually("waits for children and cleanup that a deferred function adds", function()
