@@ -68,20 +68,24 @@ static fo_lru_entry *add(fo_lru *table, uint64_t hash, const char *key, size_t s
   return entry;
 }
 
-void *fo_lru_acquire(fo_lru *table, const char *key, size_t size) {
-  if (table->count == table->bucket_count && !grow(table))
-    return NULL;
+void *fo_lru_find(fo_lru *table, const char *key, size_t size) {
   uint64_t hash = hash_of(table, key, size);
-  for (fo_lru_entry *entry = *bucket_of(table, hash); entry; entry = entry->next) {
-    if (entry->hash != hash || entry->key_size != size || memcmp(entry->key, key, size) != 0)
-      continue;
-    if (entry->users++ == 0) {
-      fo_list_remove(&entry->unused);
-      table->unused_count--;
-    }
-    return entry;
+  fo_lru_entry *entry = table->count ? *bucket_of(table, hash) : NULL;
+  while (entry &&
+         (entry->hash != hash || entry->key_size != size || memcmp(entry->key, key, size) != 0))
+    entry = entry->next;
+  if (entry && entry->users++ == 0) {
+    fo_list_remove(&entry->unused);
+    table->unused_count--;
   }
-  return add(table, hash, key, size);
+  return entry;
+}
+
+void *fo_lru_acquire(fo_lru *table, const char *key, size_t size) {
+  fo_lru_entry *entry = fo_lru_find(table, key, size);
+  if (entry || (table->count == table->bucket_count && !grow(table)))
+    return entry;
+  return add(table, hash_of(table, key, size), key, size);
 }
 
 void fo_lru_release(fo_lru *table, fo_lru_entry *entry) {

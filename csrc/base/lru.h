@@ -35,7 +35,10 @@ void fo_lru_init(fo_lru *table, const fo_lru_kind *kind);
 /* Frees every entry, used or not. */
 void fo_lru_free(fo_lru *table);
 
-/* Finds or makes the entry, and counts one more user. Returns NULL when out of memory. */
+/* Finds the entry and counts one more user, or returns NULL. */
+void *fo_lru_find(fo_lru *table, const char *key, size_t size);
+
+/* The same, but it makes one that is missing, and returns NULL only when out of memory. */
 void *fo_lru_acquire(fo_lru *table, const char *key, size_t size);
 void fo_lru_release(fo_lru *table, fo_lru_entry *entry);
 

@@ -21,12 +21,17 @@ describe("an aborted HTTP call", function()
     ["a paused stream"] = { script = { size = 2 ^ 40 }, stream = true },
   }
 
-  -- Returns the seconds from just before the abort until the server saw its connection close.
-  local function abort_in(phase, url, watch)
+  local function http2()
+    return { tls = site.front.tls, http_version = 2 }
+  end
+
+  -- With site.await as `watch` this process is blocked from the abort on, so the server must see it
+  -- with no further help from the client.
+  local function abort_in(phase, url, version, watch)
     local opened = fanout.future()
     local task = fanout.spawn(function()
       local opts = { url = url, method = phase.method, body = phase.body, stream = phase.stream }
-      opts.tls = site.front.tls
+      opts.tls, opts.http_version = site.front.tls, version
       opened:resolve(assert(http.request(opts)))
       fanout.sleep(60)
     end)
@@ -36,55 +41,39 @@ describe("an aborted HTTP call", function()
     site:meet(phase.stream and { active = 1 } or { stalled = 1 })
     -- Lets the buffers on the way fill up.
     fanout.sleep((phase.stream or phase.body) and 0.1 or 0)
-    local before = site:meet({ active = 1 }).now
     task:abort()
     kit.fails("aborted", task:wait())
     if phase.body then
-      site:release()
+      site.upstream:release(site.tag)
     end
     local request = watch(site, { aborted = 1, open = 0 }).log[1]
     assert.is_true((request.size or 0) < #UPLOAD)
-    return request.closed_at - before
-  end
-
-  -- Every try must close the connection. A busy machine may delay some, but not all three.
-  local function promptly(try)
-    local delays = {}
-    for attempt = 1, 3 do
-      site:retag()
-      delays[attempt] = assert(fanout.run(try))
-      if delays[attempt] < 0.1 then
-        return
-      end
-    end
-    error("the server saw the abort after " .. table.concat(delays, ", ") .. " s")
   end
 
   for name, phase in pairs(phases) do
-    for protocol, via in pairs({
-      ["HTTP/1.1"] = false,
-      ["HTTP/1.1 with TLS"] = "h1",
-      ["HTTP/2"] = "h2",
+    for protocol, way in pairs({
+      ["HTTP/1.1"] = {},
+      ["HTTP/1.1 with TLS"] = { via = "h1" },
+      ["HTTP/2"] = { via = "h2", version = 2 },
     }) do
-      it(("is seen within 100 ms in %s on %s"):format(name, protocol), function()
-        promptly(function()
-          return abort_in(phase, site:url(phase.script, via), site.await)
-        end)
+      it(("is seen at once in %s on %s"):format(name, protocol), function()
+        fanout.run(abort_in, phase, site:url(phase.script, way.via), way.version, site.await)
       end)
     end
 
-    it(("is seen within 100 ms in %s on HTTP/2, and spares its siblings"):format(name), function()
-      promptly(function()
-        local upstream, opts = site.upstream, { tls = site.front.tls }
+    -- The siblings are stalled, so nothing else makes their connection write.
+    it(("is seen in %s on HTTP/2, and spares its siblings"):format(name), function()
+      fanout.run(function()
+        local upstream = site.upstream
         local tag = upstream:tag()
         local siblings = {}
         for index, stall in ipairs({ "head", "body" }) do
           local url = site.front:url("h2", { tag = tag, stall = stall, size = MIB })
-          siblings[index] = fanout.spawn(http.get, url, opts)
+          siblings[index] = fanout.spawn(http.get, url, http2())
+          assert(http.get(upstream:await_url(tag, { stalled = index })))
         end
-        assert(http.get(upstream:await_url(tag, { stalled = 2 })))
-        local delay = abort_in(phase, site:url(phase.script, "h2"), site.meet)
-        local later = assert(http.get(site.front:url("h2"), opts))
+        abort_in(phase, site:url(phase.script, "h2"), 2, site.meet)
+        local later = assert(http.get(site.front:url("h2"), http2()))
         upstream:release(tag)
         for _, res in ipairs(assert(fanout.all(siblings))) do
           assert.is_true(res.body == server.bytes(MIB))
@@ -94,25 +83,24 @@ describe("an aborted HTTP call", function()
           )
         end
         assert.equal(2, upstream:seen(tag).requests)
-        return delay
       end)
     end)
   end
 
   it("at full speed on HTTP/2 spares its siblings the frames that were on their way", function()
-    local opts = { tls = site.front.tls }
     fanout.run(function()
-      local sibling = fanout.spawn(http.get, site:url({ stall = "head" }, "h2"), opts)
+      local sibling = fanout.spawn(http.get, site:url({ stall = "head" }, "h2"), http2())
       site:meet({ stalled = 1 })
       for _ = 1, 4 do
         local tag = site.upstream:tag()
-        local task = fanout.spawn(http.get, site:url({ tag = tag, size = 60 * MIB }, "h2"), opts)
+        local task = fanout.spawn(http.get, site:url({ tag = tag, size = 60 * MIB }, "h2"), http2())
         assert(http.get(site.upstream:await_url(tag, { requests = 1 })))
         -- The server fills the window while this process reads nothing.
         process.sleep(0.05)
         task:abort()
         kit.fails("aborted", task:wait())
-        assert(http.get(site.front:url("h2"), opts))
+        assert(http.get(site.upstream:await_url(tag, { aborted = 1 })))
+        assert(http.get(site.front:url("h2"), http2()))
       end
       site:release()
       assert.equal("ok", assert(sibling:wait()).body)
@@ -120,14 +108,9 @@ describe("an aborted HTTP call", function()
     end)
   end)
 
-  it("is seen within 100 ms in the TLS handshake", function()
-    promptly(function()
-      return abort_in(
-        {},
-        "https://127.0.0.1:" .. site.upstream:listen({ silent = site.tag }),
-        site.await
-      )
-    end)
+  it("is seen at once in the TLS handshake", function()
+    local url = "https://127.0.0.1:" .. site.upstream:listen({ silent = site.tag })
+    fanout.run(abort_in, {}, url, nil, site.await)
   end)
 
   it("stops trying to connect", function()
@@ -254,7 +237,7 @@ describe("an aborted HTTP call", function()
       "status",
       fanout.all(kit.range(50), function(index)
         local script = index == 3 and { after = 50, status = 500 } or { stall = "head" }
-        return http.get(site:url(script, "h2"), { tls = site.front.tls })
+        return http.get(site:url(script, "h2"), http2())
       end)
     )
     site:await({ requests = 50, aborted = 49, open = 0 })

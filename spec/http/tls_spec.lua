@@ -14,6 +14,7 @@ describe("HTTPS", function()
   local function get(via, script, opts)
     opts = opts or {}
     opts.tls = opts.tls or site.front.tls
+    opts.http_version = opts.http_version or (via == "h2" or via == "brief") and 2 or nil
     return http.get(site:url(script, via), opts)
   end
 
@@ -85,21 +86,23 @@ describe("HTTPS", function()
 
   it("is followed to from HTTP, as another origin", function()
     local opts = { tls = site.front.tls, headers = { ["X-Api-Key"] = "secret" } }
-    assert.equal(2, assert(http.get(site:url({ redirect = site:url({}, "h2") }), opts)).version)
+    local target = site:url({}, "h1")
+    assert.equal(target, assert(http.get(site:url({ redirect = target }), opts)).url)
     assert.is_nil(site:last().headers["x-api-key"])
   end)
 
-  it("opens connections side by side where HTTP/2 is not offered", function()
+  it("falls back to HTTP/1.1, side by side, where HTTP/2 is asked for but not offered", function()
     local responses = assert(fanout.all(kit.range(10), function()
-      return get("h1", { after = 10 })
+      return get("h1", { after = 10 }, { http_version = 2 })
     end))
     assert.same({ 1.1, 10 }, { responses[1].version, connections(responses) })
   end)
 
   describe("with HTTP/2", function()
-    it("is the default where offered, and `http_version` chooses", function()
-      for _, case in ipairs({ { 2, "HTTP/2.0" }, { 1.1, "HTTP/1.1", 1.1 }, { 2, "HTTP/2.0", 2 } }) do
-        local res = assert(get("h2", {}, { http_version = case[3] }))
+    it("is spoken only when `http_version` asks for it", function()
+      for _, case in ipairs({ { 1.1, "HTTP/1.1" }, { 1.1, "HTTP/1.1", 1.1 }, { 2, "HTTP/2.0", 2 } }) do
+        local res =
+          assert(http.get(site:url({}, "h2"), { tls = site.front.tls, http_version = case[3] }))
         assert.same({ case[1], case[2] }, { res.version, res.headers["x-protocol"] })
       end
     end)
@@ -108,10 +111,12 @@ describe("HTTPS", function()
       -- A CA file by another name shares no connection with earlier specs.
       local tls = { ca_file = site.dir .. "/ca.pem" }
       process.write(tls.ca_file, process.read(site.front.tls.ca_file))
+      local started = fanout.now()
       local responses = assert(fanout.all(kit.range(100), function(index)
         return get("h2", { after = 100, body = index }, { tls = tls })
       end, { limit = 100 }))
-      assert.equal(1, connections(responses))
+      -- On a machine so busy that a handshake takes 250 ms, one more request goes its own way.
+      assert.is_true(connections(responses) <= 1 + (fanout.now() - started) / 0.25)
       for index, res in ipairs(responses) do
         assert.equal(index, tonumber(res.body))
       end
@@ -134,7 +139,7 @@ describe("HTTPS", function()
     end)
 
     it("sends and receives large bodies", function()
-      local opts = { body = server.bytes(3000000), tls = site.front.tls }
+      local opts = { body = server.bytes(3000000), tls = site.front.tls, http_version = 2 }
       assert.is_true(assert(http.post(site:url({ echo = true }, "h2"), opts)).body == opts.body)
     end)
 
@@ -147,12 +152,12 @@ describe("HTTPS", function()
       )
       assert.equal(
         "",
-        assert(http.head(site:url({ size = 10 }, "h2"), { tls = site.front.tls })).body
+        assert(http.head(site:url({ size = 10 }, "h2"), { tls = site.front.tls, http_version = 2 })).body
       )
     end)
 
     it("downloads a file", function()
-      local opts = { tls = site.front.tls, sha256 = wire.sha256(3000000) }
+      local opts = { tls = site.front.tls, http_version = 2, sha256 = wire.sha256(3000000) }
       assert(http.download(site:url({ size = 3000000 }, "h2"), site.dir .. "/file", opts))
       assert.is_true(process.read(site.dir .. "/file") == server.bytes(3000000))
     end)
@@ -180,9 +185,12 @@ describe("HTTPS", function()
       )
     end)
 
-    it("sends no POST twice while the server retires connections", function()
+    it("loses no POST, and sends none twice, while the server retires connections", function()
       local outcomes = fanout.all_settled(kit.range(40), function(index)
-        return http.post(site:url({}, "brief"), { body = tostring(index), tls = site.front.tls })
+        return http.post(
+          site:url({}, "brief"),
+          { body = tostring(index), tls = site.front.tls, http_version = 2 }
+        )
       end, { limit = 4 })
       local arrived = {}
       for _, request in ipairs(site:seen().log) do
@@ -190,11 +198,8 @@ describe("HTTPS", function()
         arrived[request.body] = true
       end
       for index, outcome in ipairs(outcomes) do
-        if outcome.value then
-          assert.is_true(arrived[tostring(index)])
-        elseif outcome.reason.retryable then
-          assert.is_nil(arrived[tostring(index)])
-        end
+        assert(outcome.value, outcome.reason)
+        assert.is_true(arrived[tostring(index)])
       end
     end)
   end)

@@ -1,43 +1,40 @@
-/* libcurl's easy handles: setting one up for a request, and reading its result. A handle is used
- * again and again, and remembers its settings so that only what differs has to be set. */
+/* libcurl's easy handles, and how a request is put into one. A handle belongs to one connection and
+ * runs one request after another, so only what is particular to a request is set each time. */
 #ifndef FO_HTTP_EASY_H
 #define FO_HTTP_EASY_H
 
-#include <curl/curl.h>
-
-#include "base/list.h"
-#include "http/failure.h"
-#include "http/request.h"
+#include "http/curl/endpoint.h"
 
 typedef struct fo_easy {
   fo_link link;
   CURL *handle;
-  struct fo_curl_transfer *transfer;
+  void *user;
+  struct curl_slist *addresses, *connect_to;
 
-  fo_bytes route;
-  int version;
-  bool paced;
-  bool plain_get; /* no other method, and no body, has been set */
-  long connect_milliseconds;
-  CURLU *address;
-  fo_bytes origin;       /* the text that the scheme, host and port in `address` were parsed from */
-  fo_bytes header_nodes; /* the curl_slist, which points into the request */
+  fo_bytes headers, proxy_headers; /* curl_slist nodes, which point into the request */
+  fo_bytes readers;                /* one for each source of the body */
+  fo_bytes cookies;                /* those that the jar has lent */
+  curl_mime *form;
+  bool plain_get;     /* no other method, and no body, has been set */
+  bool paced;         /* it has the larger buffer */
+  bool upload_paused; /* a source had nothing to give */
   char error[CURL_ERROR_SIZE];
 } fo_easy;
 
-/* Whether the handle was made for a request that connects in the same way. */
-bool fo_easy_suits(const fo_easy *easy, const fo_request *request);
-
-/* A handle for requests like this one, without callbacks; or NULL. */
-fo_easy *fo_easy_new(const fo_request *request);
+/* A handle for the endpoint that keeps its connection in `share`, or NULL. */
+fo_easy *fo_easy_new(const fo_endpoint *endpoint, CURLSH *share);
 void fo_easy_free(fo_easy *easy);
 
-/* Sets what is particular to the request, which must stay as it is while the transfer runs. */
-bool fo_easy_load(fo_easy *easy, const fo_request *request, long connect_milliseconds);
+/* NULL for a handle of libcurl's own. */
+fo_easy *fo_easy_of(CURL *handle);
 
-fo_http_failure fo_easy_failure(CURLcode result, bool sent);
+/* For the handle that opens the connection. The endpoint must be ready. */
+bool fo_easy_connect(fo_easy *easy, const fo_endpoint *endpoint, fo_time timeout);
 
-/* libcurl's own words, unless they may hold credentials. */
-const char *fo_easy_reason(const fo_easy *easy, CURLcode result);
+/* The request must stay as it is while libcurl runs it. */
+bool fo_easy_load(fo_easy *easy, const fo_endpoint *endpoint, const fo_request *request);
+
+/* Frees what was made for the request, once libcurl has let go of it. */
+void fo_easy_unload(fo_easy *easy);
 
 #endif

@@ -1,108 +1,109 @@
-/* The connection pool: libcurl multi handles, called shards, and the choice among them.
+/* The connection pool. libcurl's own cannot be told which connection to use or to close, and walks
+ * them all for each request. So each connection here has a libcurl cache to itself, in a share, and
+ * libcurl may open no other in its place: the pool alone chooses, and knows where each request is.
  *
- * libcurl walks a multi handle's connections for each request, so a shard is kept small. A lane is
- * one origin's share of a shard. It counts its transfers and its sockets, which tells where an idle
- * connection waits. Lanes only steer: libcurl alone decides whether a connection may be reused.
- *
- * The pool owns its shards, lanes and sockets. A lane lasts while it has a transfer or a socket. */
-#ifndef FO_HTTP_SHARD_H
-#define FO_HTTP_SHARD_H
+ * An origin stands for the requests that could use the same connection. It lasts while it has a
+ * claim or a connection, and is then cached for its addresses and its TLS session. */
+#ifndef FO_HTTP_POOL_H
+#define FO_HTTP_POOL_H
 
-#include <curl/curl.h>
+#include "http/curl/easy.h"
+#include "http/curl/handshake.h"
+#include "http/curl/multi.h"
+#include "http/curl/quirks.h"
 
-#include "http/curl/destination.h"
-#include "sched/sched.h"
-
-typedef struct fo_connections fo_connections;
 typedef struct fo_origin fo_origin;
-typedef struct fo_socket fo_socket;
+typedef struct fo_connections fo_connections;
 
-typedef struct fo_shard {
-  fo_link link;
-  fo_link rest; /* in the pool's `resting` while it has no transfer */
-  fo_connections *connections;
-  CURLM *multi;
-  fo_destination family; /* of its first lane: later ones differ only in their origin */
-  fo_link sockets;
-  fo_link unsettled; /* lanes that the transport has to see to in the next immediate */
-  fo_timer timer;
-  fo_immediate immediate;
-  fo_time rested_at;
-  int capacity, transfers, socket_count, lanes_made;
-  int hung_up; /* sockets that libcurl has yet to find dead */
-  int paused;  /* transfers whose sockets look idle but are not */
-  bool driving;
-} fo_shard;
+typedef enum fo_connection_state {
+  FO_CONNECTION_OPENING,
+  FO_CONNECTION_OPEN,
+  FO_CONNECTION_RETIRED /* it takes no new request, and closes when it has none */
+} fo_connection_state;
 
-typedef enum fo_protocol {
-  FO_PROTOCOL_UNKNOWN,
-  FO_PROTOCOL_SERIAL,
-  FO_PROTOCOL_MULTIPLEXED
-} fo_protocol;
-
-typedef struct fo_lane {
-  fo_link link; /* in its origin, where lanes with a spare connection come first */
+typedef struct fo_connection {
+  fo_connection_state state;
   fo_origin *origin;
-  fo_shard *shard;
-  fo_protocol protocol;
-  int transfers, socket_count;
-  int connected; /* sockets that are past their handshake, and not hung up */
-  fo_link sockets;
-  uint64_t used_at; /* system time */
+  fo_link in_origin; /* among the idle, or the shared that have room */
+  fo_link in_pool;   /* among the idle, or those to close */
+  CURLSH *share;
+  fo_sockets sockets;
+  fo_handshake handshake;
+  fo_link claims;
+  fo_link spares; /* easy handles */
+  bool http2;
+  int load, capacity; /* how many claims it has, and may have */
+  int requests_left;
+  fo_time keep_alive; /* how long it may be idle */
+  fo_time idle_since;
+  char peer[sizeof((fo_connection_info *)0)->peer];
+} fo_connection;
 
-  /* The transport's. */
-  fo_link unsettled;
-  fo_link running, held;
-  int running_count;
-  bool logs; /* it has had a request that is not idempotent: see refusal.h */
-  struct fo_curl_transfer *scout;
-  uint64_t resolved_until; /* system time */
-} fo_lane;
+/* A request's place in the pool. */
+typedef struct fo_claim {
+  fo_link link; /* in its origin while it waits, and then in its connection */
+  fo_origin *origin;
+  fo_connection *connection;
+  bool repeatable; /* the request can be sent again if the connection turns out to be dead */
+  bool shares;     /* it may be one stream among others */
+  bool needs_new;  /* no connection that is open already will do */
+} fo_claim;
 
-typedef struct fo_connections_hooks {
-  void (*done)(CURL *easy, CURLcode result);
-  void (*settle)(fo_lane *lane);
-} fo_connections_hooks;
+/* Called from an action or from the loop. After `denied`, the claim must have been closed. */
+typedef struct fo_claim_hooks {
+  void (*granted)(fo_claim *claim);
+  void (*denied)(fo_claim *claim, const fo_transfer_end *failure);
+} fo_claim_hooks;
 
 struct fo_connections {
-  fo_engine *engine;
-  uv_loop_t *loop;
-  const fo_connections_hooks *hooks;
-  fo_link shards;
-  fo_link resting; /* longest first */
-  fo_origin **origins;
-  size_t origin_count, origin_slots;
-  fo_socket **sockets; /* by descriptor */
-  size_t socket_slots;
-  int transfers, socket_count, idle_limit;
+  fo_multi multi;
+  const fo_quirks *quirks;
+  const fo_claim_hooks *hooks;
+  fo_lru origins, names;
+  fo_bytes key;
+  fo_link idle;    /* longest first */
+  fo_link closing; /* for `closer` */
+  int idle_count, idle_limit;
+  fo_action closer;
   fo_timer sweep;
-  fo_immediate trim;
 };
 
-/* How long a connection may stay idle. */
-#define FO_IDLE_LIFETIME (30 * FO_SECOND)
+/* `pool->multi` is the caller's to open first, and to close afterwards. */
+void fo_connections_init(fo_connections *pool, const fo_claim_hooks *hooks);
 
-void fo_connections_init(fo_connections *connections, fo_engine *engine, uv_loop_t *loop,
-                         const fo_connections_hooks *hooks);
+/* Every claim must have been closed. */
+void fo_connections_close(fo_connections *pool);
 
-/* Every transfer must have left its lane. */
-void fo_connections_close(fo_connections *connections);
+/* The multi's `unasked` hook. */
+int fo_connection_unasked(fo_sockets *sockets, int events);
 
-/* Counts a transfer in the best lane. Returns NULL when memory or descriptors have run out. */
-fo_lane *fo_lane_enter(fo_connections *connections, const fo_destination *destination);
-void fo_lane_leave(fo_lane *lane);
+/* Returns false when out of memory. */
+bool fo_claim_open(fo_connections *pool, fo_claim *claim, const fo_request *request);
 
-/* Call after `socket_count` has dropped. It may free the lane. */
-void fo_lane_review(fo_lane *lane);
+/* Asks for a connection, from an action. It may be granted before this returns. */
+void fo_claim_submit(fo_claim *claim);
 
-/* Has the `settle` hook called for the lane before the loop is next polled. */
-void fo_lane_unsettle(fo_lane *lane);
+/* Gives the claim up. It must have no connection. */
+void fo_claim_close(fo_claim *claim);
 
-static inline bool fo_lane_has_idle_socket(const fo_lane *lane) {
-  return lane->transfers < lane->socket_count;
+typedef enum fo_release {
+  FO_RELEASE_DONE,    /* the exchange was whole */
+  FO_RELEASE_ABORTED, /* or it failed: the connection lasts only if it has other streams */
+  FO_RELEASE_FULL,    /* libcurl would not put another request on it */
+  FO_RELEASE_SILENT   /* nothing came on it for as long as the request waited */
+} fo_release;
+
+/* Gives the connection back. `descriptor` is its socket, if libcurl has it idle. */
+void fo_claim_release(fo_claim *claim, fo_release how, curl_socket_t descriptor);
+
+/* Call when the claim's new connection is ready for its request. Allowed inside libcurl. */
+void fo_claim_connected(fo_claim *claim, bool http2);
+
+/* From now on, each request to the claim's origin has a connection to itself. */
+void fo_claim_forbid_sharing(fo_claim *claim);
+
+static inline fo_endpoint *fo_connection_endpoint(const fo_connection *connection) {
+  return connection->handshake.endpoint;
 }
-
-/* Lets libcurl act on a socket, or on CURL_SOCKET_TIMEOUT, and reports finished transfers. */
-void fo_shard_drive(fo_shard *shard, curl_socket_t descriptor, int events);
 
 #endif

@@ -1,503 +1,525 @@
-#include "http/curl/transfer.h"
-
-#include <errno.h>
+/* A request's way through the pool and through libcurl. A transfer's state is freed when it ends or
+ * is stopped, or a little later if it has to drain. */
+#include <assert.h>
 #include <stdlib.h>
-#include <sys/eventfd.h>
-#include <unistd.h>
 
-#include "http/curl/refusal.h"
-#include "http/curl/socket.h"
+#include "http/curl/cookies.h"
+#include "http/curl/curl.h"
+#include "http/curl/failure.h"
+#include "http/curl/pool.h"
+#include "http/text.h"
 
 enum {
-  MOST_SPARES = 2048,
-  SPARES_SEARCHED = 8,
-  STREAMS_PER_CONNECTION = 100,
-  /* libcurl's own limit */ LONGEST_CONNECT_MILLISECONDS = 1 << 30
+  SHARED_RESENDS = 3 /* a server that retires a connection turns many streams away at once */
 };
 
-#define NAME_LIFETIME (60 * FO_SECOND) /* in libcurl's cache */
-#define PROBE_AFTER (5 * FO_MILLISECOND)
+#define DRAIN_INTERVAL (10 * FO_MILLISECOND)
+#define LONG_SILENCE (2 * FO_SECOND)
 
-static fo_curl *transport_of(const fo_lane *lane) {
-  return FO_CONTAINER(lane->shard->connections, fo_curl, connections);
+typedef struct transport {
+  fo_transport base;
+  fo_connections pool;
+} transport;
+
+typedef enum transfer_state {
+  WAITING,  /* for a connection */
+  STARTING, /* libcurl has it, and has sent none of it */
+  SENT,     /* nothing of the response has come */
+  RECEIVING,
+  PAUSED,    /* the receiver is full */
+  RESUMING,  /* libcurl is handing over what it kept during the pause */
+  REFUSED,   /* the receiver said FO_STOP */
+  UNSHARING, /* it is to be sent again, on a connection of its own */
+  DRAINING   /* it has been stopped, and has no owner */
+} transfer_state;
+
+typedef struct transfer {
+  transfer_state state;
+  fo_transfer *owner;
+  fo_connections *pool;
+  fo_claim claim;
+  fo_action action;
+  fo_time started_at; /* the system's time, as is the next */
+  int resends;
+  fo_timer drain;
+
+  /* On the present connection. */
+  struct attempt {
+    fo_easy *easy;
+    fo_time began_at;
+    unsigned reads; /* the connection's, when the request left */
+    curl_off_t drained;
+    int socket_error;
+    bool reused;
+    bool turned_away; /* libcurl wanted another connection for it */
+    bool was_paused;
+    bool sets_cookies;
+  } attempt;
+} transfer;
+
+static transfer *transfer_of(void *easy) {
+  return easy ? ((fo_easy *)easy)->user : NULL;
 }
 
-/* A lane may let one transfer, the scout, go ahead while it holds the others back. Otherwise
- * libcurl would look the host up for each, or give each a connection although they could share one.
- * Its own PIPEWAIT is no help before 8.x, where it forgets most of those that wait. */
-static void dismiss_scout(fo_curl_transfer *transfer) {
-  fo_lane *lane = transfer->lane;
-  if (lane->scout == transfer)
-    lane->scout = NULL;
-  if (!fo_list_empty(&lane->held))
-    fo_lane_unsettle(lane);
+static CURL *handle_of(const transfer *self) {
+  return self->attempt.easy->handle;
 }
 
-static curl_socket_t open_socket(void *data, curlsocktype purpose, struct curl_sockaddr *address) {
+static curl_off_t measure(const transfer *self, CURLINFO what) {
+  curl_off_t value = 0;
+  curl_easy_getinfo(handle_of(self), what, &value);
+  return value;
+}
+
+/* libcurl's callbacks. */
+
+static curl_socket_t open_socket(void *easy, curlsocktype purpose, struct curl_sockaddr *address) {
   (void)purpose;
-  fo_curl_transfer *transfer = ((fo_easy *)data)->transfer;
-  if (!transfer)
+  transfer *self = transfer_of(easy);
+  if (self->claim.connection->state != FO_CONNECTION_OPENING) {
+    self->attempt.turned_away = true;
     return CURL_SOCKET_BAD;
-  fo_lane *lane = transfer->lane;
-  if (lane->scout == transfer)
-    lane->resolved_until = uv_hrtime() + NAME_LIFETIME;
-  if (lane->protocol == FO_PROTOCOL_SERIAL)
-    dismiss_scout(transfer);
-  transfer->opened_socket = true;
-  int descriptor = fo_socket_open(lane, address, transfer);
-  if (descriptor == UV_EMFILE || descriptor == UV_ENFILE || descriptor == UV_ENOMEM)
-    transfer->socket_error = descriptor;
-  return descriptor < 0 ? CURL_SOCKET_BAD : descriptor;
+  }
+  int descriptor = fo_socket_open(&self->pool->multi, address);
+  if (descriptor >= 0)
+    return descriptor;
+  self->attempt.socket_error = descriptor;
+  return CURL_SOCKET_BAD;
 }
 
-static void confirm_sockets(fo_curl_transfer *transfer) {
-  if (transfer->opened_socket)
-    fo_sockets_confirm(transfer->lane, transfer);
-  transfer->opened_socket = false;
+static bool accept_connection(transfer *self, const char *address, int port) {
+  fo_connection *connection = self->claim.connection;
+  fo_handshake *handshake = &connection->handshake;
+  if (!fo_handshake_verified(handshake, handle_of(self))) {
+    handshake->refused = true;
+    return false;
+  }
+  const char *path = fo_tls_option(&handshake->endpoint->route, FO_ROUTE_UNIX_SOCKET);
+  if (path)
+    snprintf(connection->peer, sizeof connection->peer, "unix:%s", path);
+  else
+    snprintf(connection->peer, sizeof connection->peer, strchr(address, ':') ? "[%s]:%d" : "%s:%d",
+             address, port);
+  fo_claim_connected(&self->claim, fo_handshake_http2(handshake, handle_of(self)));
+  return true;
 }
 
-/* libcurl sends a request again when a reused connection dies without an answer. */
-static int before_request(void *data, char *remote, char *local, int remote_port, int local_port) {
-  (void)remote;
+static int before_request(void *easy, char *address, char *local, int port, int local_port) {
   (void)local;
-  (void)remote_port;
-  fo_curl_transfer *transfer = ((fo_easy *)data)->transfer;
-  if (!transfer)
-    return CURL_PREREQFUNC_ABORT;
-  transfer->attempts++;
-  confirm_sockets(transfer);
-  if (transfer->owner->sent && !transfer->request->idempotent) {
-    transfer->repeat_refused = true;
+  (void)local_port;
+  transfer *self = transfer_of(easy);
+  fo_connection *connection = self->claim.connection;
+  /* Whether a request is sent again is not for libcurl to decide. */
+  if (self->state != STARTING) {
+    self->attempt.turned_away = true;
     return CURL_PREREQFUNC_ABORT;
   }
-  bool doomed = fo_sockets_hung_up(transfer->lane->shard, local_port);
-  if (doomed || transfer->attempts > 1) {
-    /* libcurl gives up after five dead connections, and a restarted server leaves more. */
-    transfer->spoiled = true;
-    curl_easy_setopt(transfer->easy->handle, CURLOPT_FRESH_CONNECT, 1L);
-  }
-  transfer->owner->sent |= !doomed;
-  transfer->stream = 0;
-  transfer->local_port = local_port;
-  dismiss_scout(transfer);
-  transfer->owner->receiver->connected(transfer->owner);
+  if (connection->state == FO_CONNECTION_OPENING && !accept_connection(self, address, port))
+    return CURL_PREREQFUNC_ABORT;
+  self->state = SENT;
+  self->attempt.reads = connection->sockets.reads;
+  self->owner->sent = true;
+  self->owner->receiver->connected(self->owner);
   return CURL_PREREQFUNC_OK;
 }
 
-/* Another transfer on the same connection, or NULL. */
-static fo_curl_transfer *find_sibling(const fo_curl_transfer *transfer) {
-  if (transfer->lane->protocol == FO_PROTOCOL_SERIAL)
-    return NULL;
-  FO_EACH(link, &transfer->lane->running) {
-    fo_curl_transfer *other = FO_CONTAINER(link, fo_curl_transfer, link);
-    if (other != transfer && other->attempts && other->local_port == transfer->local_port &&
-        other->flow == FO_FLOW_RUNNING)
+/* A request that leaves just before the server's timeout meets its close on the way. */
+static void read_keep_alive(fo_connection *connection, const char *line, size_t size) {
+  static const char word[] = "timeout=";
+  for (size_t at = 0; at < size; at++) {
+    if (!fo_starts_with(line + at, size - at, word))
+      continue;
+    fo_time seconds = 0;
+    for (at += sizeof word - 1; at < size && fo_is_digit(line[at]) && seconds < 1000; at++)
+      seconds = 10 * seconds + (line[at] - '0');
+    fo_time safe = seconds > 1 ? (seconds - 1) * FO_SECOND : seconds * FO_SECOND / 2;
+    if (safe < connection->keep_alive)
+      connection->keep_alive = safe;
+  }
+}
+
+/* Whether the head that has come leaves this libcurl no way to tell a cut body from a whole one,
+ * should other streams be on the connection. */
+static bool could_be_cut_unseen(const transfer *self) {
+  if (!self->pool->quirks->hides_resets || !self->claim.shares || !self->claim.connection->http2)
+    return false;
+  long status = 0;
+  curl_easy_getinfo(handle_of(self), CURLINFO_RESPONSE_CODE, &status);
+  struct curl_header *length = NULL;
+  return status >= 200 && status != 204 && status != 304 &&
+         !fo_request_is(self->owner->request, "HEAD") &&
+         curl_easy_header(handle_of(self), "content-length", 0, CURLH_HEADER, -1, &length) !=
+             CURLHE_OK;
+}
+
+static bool end_head(transfer *self) {
+  if (could_be_cut_unseen(self)) {
+    fo_claim_forbid_sharing(&self->claim);
+    if (self->claim.connection->load > 1) {
+      self->state = UNSHARING;
+      return false;
+    }
+  }
+  fo_cookie_jar *jar = self->owner->request->cookies;
+  return !jar || !self->attempt.sets_cookies ||
+         fo_cookies_collect(jar, handle_of(self), &self->attempt.easy->cookies);
+}
+
+static size_t obey(transfer *self, fo_intake intake, size_t size) {
+  if (intake == FO_TAKEN)
+    return size;
+  self->state = REFUSED;
+  return CURL_WRITEFUNC_ERROR;
+}
+
+static size_t on_line(char *line, size_t unit, size_t size, void *easy) {
+  (void)unit;
+  transfer *self = transfer_of(easy);
+  if (!self || self->state == DRAINING)
+    return size;
+  if (self->state == REFUSED || self->state == UNSHARING)
+    return CURL_WRITEFUNC_ERROR;
+  if (self->state == SENT)
+    self->state = RECEIVING;
+  if (fo_starts_with(line, size, "keep-alive:"))
+    read_keep_alive(self->claim.connection, line, size);
+  else if (fo_starts_with(line, size, "set-cookie:"))
+    self->attempt.sets_cookies = true;
+  else if ((*line == '\r' || *line == '\n') && !end_head(self))
+    return CURL_WRITEFUNC_ERROR;
+  return obey(self, self->owner->receiver->line(self->owner, line, size), size);
+}
+
+static size_t on_data(char *bytes, size_t unit, size_t size, void *easy) {
+  (void)unit;
+  transfer *self = transfer_of(easy);
+  if (!self || self->state == DRAINING)
+    return CURL_WRITEFUNC_PAUSE;
+  if (self->state == REFUSED || self->state == UNSHARING)
+    return CURL_WRITEFUNC_ERROR;
+  fo_transfer *owner = self->owner;
+  /* What libcurl kept during a pause is taken whole, or it would copy the rest for each piece. */
+  if (owner->request->paced && self->state != RESUMING && owner->receiver->full(owner)) {
+    self->state = PAUSED;
+    self->attempt.was_paused = true;
+    return CURL_WRITEFUNC_PAUSE;
+  }
+  return obey(self, owner->receiver->data(owner, bytes, size), size);
+}
+
+static fo_sockets *sockets_of(CURL *handle) {
+  transfer *self = transfer_of(fo_easy_of(handle));
+  return self ? &self->claim.connection->sockets : NULL;
+}
+
+/* Leaving a connection. */
+
+/* Another transfer on the same connection that is draining, or one that is not. */
+static transfer *find_sibling(const transfer *self, bool draining) {
+  FO_EACH(link, &self->claim.connection->claims) {
+    transfer *other = FO_CONTAINER(link, transfer, claim.link);
+    if (other != self && (other->state == DRAINING) == draining)
       return other;
   }
   return NULL;
 }
 
-/* Where a reset would stay in libcurl's buffer, the connection is closed if this was its last
- * stream, and otherwise a sibling is made to write. Nor is a connection kept that may still be full
- * of an unwanted body. */
-static void prepare_abort(fo_curl_transfer *transfer) {
-  bool buffers = transport_of(transfer->lane)->buffers_resets;
-  if (!transfer->attempts || !(buffers || transfer->receiving))
-    return;
-  curl_easy_setopt(transfer->easy->handle, CURLOPT_FORBID_REUSE, 1L);
-  fo_curl_transfer *sibling = buffers ? find_sibling(transfer) : NULL;
-  if (sibling) {
-    sibling->flush_due = true;
-    fo_lane_unsettle(transfer->lane);
+static void leave_libcurl(transfer *self, fo_release how) {
+  fo_easy *easy = self->attempt.easy;
+  fo_connection *connection = self->claim.connection;
+  curl_socket_t descriptor = CURL_SOCKET_BAD;
+  if (how == FO_RELEASE_DONE && connection->load == 1)
+    curl_easy_getinfo(easy->handle, CURLINFO_ACTIVESOCKET, &descriptor);
+  if (easy) {
+    easy->user = NULL;
+    curl_multi_remove_handle(self->pool->multi.handle, easy->handle);
+    fo_easy_unload(easy);
+    /* A handle carries a pause, or its count of repeats, into its next transfer. */
+    if (how == FO_RELEASE_DONE && !self->attempt.was_paused && !easy->upload_paused)
+      fo_list_prepend(&connection->spares, &easy->link);
+    else
+      fo_easy_free(easy);
+  }
+  fo_claim_release(&self->claim, how, descriptor);
+  self->attempt = (struct attempt){0};
+  self->state = WAITING;
+}
+
+static void destroy(transfer *self) {
+  fo_action_cancel(&self->action);
+  fo_timer_stop(self->pool->multi.pacer.engine, &self->drain);
+  fo_claim_close(&self->claim);
+  free(self);
+}
+
+/* Streams drain only for the sake of others, so they go with the last of those. */
+static void leave_connection(transfer *self, fo_release how) {
+  transfer *sibling = find_sibling(self, false);
+  for (transfer *drained; !sibling && (drained = find_sibling(self, true));) {
+    leave_libcurl(drained, FO_RELEASE_ABORTED);
+    destroy(drained);
+  }
+  if (sibling && how != FO_RELEASE_DONE && self->pool->quirks->buffers_resets)
+    fo_pacer_add(&self->pool->multi.pacer, FO_QUEUE_TRAFFIC, &sibling->action);
+  leave_libcurl(self, how);
+}
+
+static void end(transfer *self, const fo_transfer_end *outcome) {
+  fo_transfer *owner = self->owner;
+  owner->state = NULL;
+  destroy(self);
+  owner->receiver->ended(owner, outcome);
+}
+
+static void fail(transfer *self, CURLcode result, fo_release how) {
+  const fo_connection *connection = self->claim.connection;
+  const char *path = fo_tls_option(&self->owner->request->route, FO_ROUTE_UNIX_SOCKET);
+  char message[CURL_ERROR_SIZE];
+  if (self->attempt.turned_away || result == CURLE_SEND_FAIL_REWIND)
+    snprintf(message, sizeof message, "the connection closed without an answer");
+  else if (path && result == CURLE_COULDNT_CONNECT)
+    snprintf(message, sizeof message, "could not connect to the Unix socket %s", path);
+  else
+    snprintf(message, sizeof message, "%s", self->attempt.easy->error);
+  fo_evidence evidence = {.handle = handle_of(self),
+                          .message = message,
+                          .connected = self->state != STARTING,
+                          .tls_refused = connection->handshake.refused,
+                          .socket_error = self->attempt.socket_error};
+  fo_transfer_end outcome = fo_failure_of(result, &evidence);
+  leave_connection(self, how);
+  end(self, &outcome);
+}
+
+static bool rewind_body(const fo_request *request) {
+  bool rewound = !request->body || request->body->memory || fo_source_rewind(request->body);
+  for (size_t i = 0; rewound && request->parts && i < request->part_count; i++)
+    rewound = fo_source_rewind(request->parts[i].content);
+  return rewound;
+}
+
+/* A request that never left may always move. One that did must be idempotent, and its connection
+ * must have failed in a way that says nothing about the request. */
+static bool may_move(transfer *self, CURLcode result) {
+  const struct attempt *attempt = &self->attempt;
+  if (self->state == UNSHARING || (self->state == STARTING && attempt->turned_away))
+    return true;
+  bool lost = attempt->turned_away || (attempt->reused && fo_failure_is_disconnection(result));
+  if (self->state != SENT || !lost || self->claim.needs_new ||
+      self->claim.connection->handshake.refused || !self->owner->request->idempotent ||
+      !rewind_body(self->owner->request))
+    return false;
+  self->claim.needs_new = !self->claim.shares || ++self->resends > SHARED_RESENDS;
+  return true;
+}
+
+static void on_done(CURL *handle, CURLcode result) {
+  transfer *self = transfer_of(fo_easy_of(handle));
+  fo_release how = self->attempt.turned_away ? FO_RELEASE_FULL : FO_RELEASE_ABORTED;
+  if (self->state == DRAINING) {
+    leave_connection(self, how);
+    destroy(self);
+  } else if (result == CURLE_OK && self->state != UNSHARING) {
+    leave_connection(self, FO_RELEASE_DONE);
+    end(self, &(fo_transfer_end){.failure = FO_HTTP_FAILURE_NONE});
+  } else if (may_move(self, result)) {
+    leave_connection(self, how);
+    fo_pacer_add(&self->pool->multi.pacer, FO_QUEUE_TRAFFIC, &self->action);
+  } else {
+    fail(self, result, how);
   }
 }
 
-static size_t obey(fo_curl_transfer *transfer, fo_intake intake, size_t size) {
-  if (intake == FO_TAKEN)
-    return size;
-  transfer->flow = FO_FLOW_REFUSED;
-  prepare_abort(transfer);
-  return CURL_WRITEFUNC_ERROR;
-}
+/* Starting. */
 
-static size_t on_line(char *line, size_t unit, size_t size, void *data) {
-  (void)unit;
-  fo_curl_transfer *transfer = ((fo_easy *)data)->transfer;
-  if (!transfer)
-    return size;
-  if (transfer->flow == FO_FLOW_REFUSED)
-    return CURL_WRITEFUNC_ERROR;
-  return obey(transfer, transfer->owner->receiver->line(transfer->owner, line, size), size);
-}
-
-static size_t on_data(char *bytes, size_t unit, size_t size, void *data) {
-  (void)unit;
-  fo_curl_transfer *transfer = ((fo_easy *)data)->transfer;
-  if (!transfer)
-    return CURL_WRITEFUNC_PAUSE; /* see `abandon` */
-  if (transfer->flow == FO_FLOW_REFUSED)
-    return CURL_WRITEFUNC_ERROR;
-  transfer->receiving = true;
-  /* What libcurl kept during a pause is taken whole, or it would copy the rest for each piece. */
-  if (transfer->request->paced && transfer->flow != FO_FLOW_RESUMING &&
-      transfer->owner->receiver->full(transfer->owner)) {
-    transfer->flow = FO_FLOW_PAUSED;
-    transfer->lane->shard->paused += !transfer->was_paused;
-    transfer->was_paused = true;
-    return CURL_WRITEFUNC_PAUSE;
-  }
-  return obey(transfer, transfer->owner->receiver->data(transfer->owner, bytes, size), size);
-}
-
-static void set_callbacks(fo_curl *transport, fo_easy *easy) {
+static fo_easy *take_easy(fo_connections *pool, fo_connection *connection) {
+  fo_link *spare = fo_list_shift(&connection->spares);
+  if (spare)
+    return FO_CONTAINER(spare, fo_easy, link);
+  fo_easy *easy = fo_easy_new(fo_connection_endpoint(connection), connection->share);
+  if (!easy)
+    return NULL;
   CURL *handle = easy->handle;
-  curl_easy_setopt(handle, CURLOPT_SHARE, transport->sessions);
   curl_easy_setopt(handle, CURLOPT_OPENSOCKETFUNCTION, open_socket);
   curl_easy_setopt(handle, CURLOPT_OPENSOCKETDATA, easy);
   curl_easy_setopt(handle, CURLOPT_CLOSESOCKETFUNCTION, fo_socket_close);
-  curl_easy_setopt(handle, CURLOPT_CLOSESOCKETDATA, &transport->connections);
+  curl_easy_setopt(handle, CURLOPT_CLOSESOCKETDATA, &pool->multi);
   curl_easy_setopt(handle, CURLOPT_PREREQFUNCTION, before_request);
   curl_easy_setopt(handle, CURLOPT_PREREQDATA, easy);
   curl_easy_setopt(handle, CURLOPT_HEADERFUNCTION, on_line);
   curl_easy_setopt(handle, CURLOPT_HEADERDATA, easy);
   curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, on_data);
   curl_easy_setopt(handle, CURLOPT_WRITEDATA, easy);
-  curl_easy_setopt(handle, CURLOPT_DEBUGFUNCTION, fo_refusal_read_log);
-  curl_easy_setopt(handle, CURLOPT_DEBUGDATA, easy);
+  if (fo_handshake_attach(&connection->handshake, handle))
+    return easy;
+  fo_easy_free(easy);
+  return NULL;
 }
 
-static fo_easy *take_easy(fo_curl *transport, const fo_request *request) {
-  fo_link *link = transport->spares.next;
-  for (int i = 0; i < SPARES_SEARCHED && link != &transport->spares; i++, link = link->next) {
-    fo_easy *easy = FO_CONTAINER(link, fo_easy, link);
-    if (fo_easy_suits(easy, request)) {
-      fo_list_remove(link);
-      transport->spare_count--;
-      return easy;
-    }
-  }
-  fo_easy *easy = fo_easy_new(request);
+static void on_granted(fo_claim *claim) {
+  transfer *self = FO_CONTAINER(claim, transfer, claim);
+  assert(self->state == WAITING);
+  fo_multi *multi = &self->pool->multi;
+  const fo_endpoint *endpoint = fo_connection_endpoint(claim->connection);
+  fo_easy *easy = take_easy(self->pool, claim->connection);
+  bool reused = claim->connection->state != FO_CONNECTION_OPENING;
+  self->attempt = (struct attempt){.easy = easy, .began_at = multi->pacer.now, .reused = reused};
+  self->state = STARTING;
   if (easy)
-    set_callbacks(transport, easy);
-  return easy;
-}
-
-static void keep_easy(fo_curl *transport, fo_easy *easy) {
-  fo_list_prepend(&transport->spares, &easy->link);
-  /* A spare is of use only with a connection to run on. */
-  int wanted = transport->connections.transfers + transport->connections.socket_count + 256;
-  if (++transport->spare_count <= (wanted < MOST_SPARES ? wanted : MOST_SPARES))
+    easy->user = self;
+  if (easy && (reused || fo_easy_connect(easy, endpoint, self->owner->connect_timeout)) &&
+      fo_easy_load(easy, endpoint, self->owner->request) &&
+      !curl_multi_add_handle(multi->handle, easy->handle)) {
+    fo_multi_drive(multi);
     return;
-  fo_link *oldest = transport->spares.previous;
-  fo_list_remove(oldest);
-  transport->spare_count--;
-  fo_easy_free(FO_CONTAINER(oldest, fo_easy, link));
-}
-
-static void detach(fo_curl_transfer *transfer) {
-  fo_lane *lane = transfer->lane;
-  fo_easy *easy = transfer->easy;
-  fo_curl *transport = transport_of(lane);
-  easy->transfer = NULL;
-  curl_multi_remove_handle(lane->shard->multi, easy->handle);
-  confirm_sockets(transfer);
-  fo_list_remove(&transfer->link);
-  dismiss_scout(transfer);
-  lane->running_count -= transfer->running;
-  lane->shard->paused -= transfer->was_paused;
-  /* A handle carries a pause, and its count of repeats, into its next transfer. */
-  if (transfer->was_paused || transfer->spoiled)
-    fo_easy_free(easy);
-  else
-    keep_easy(transport, easy);
-  transfer->lane = NULL;
-  transfer->easy = NULL;
-  transfer->flow = FO_FLOW_RUNNING;
-  fo_lane_leave(lane);
-}
-
-static void discard(fo_curl_transfer *heir) {
-  detach(heir);
-  free(heir);
-}
-
-static void bury(fo_immediate *immediate) {
-  fo_curl *transport = FO_CONTAINER(immediate, fo_curl, burial);
-  for (fo_link *link; (link = fo_list_shift(&transport->abandoned));) {
-    fo_curl_transfer *transfer = FO_CONTAINER(link, fo_curl_transfer, link);
-    fo_sockets_drain(transfer->lane->shard, transfer->local_port);
-    discard(transfer);
   }
+  fo_transfer_end outcome = fo_failure_before_sending(FO_HTTP_FAILURE_IO, "", UV_ENOMEM);
+  leave_connection(self, FO_RELEASE_ABORTED);
+  end(self, &outcome);
 }
 
-/* Newer nghttp2 takes many frames for a stream that was reset as an attack, and closes the
+static void on_denied(fo_claim *claim, const fo_transfer_end *failure) {
+  end(FO_CONTAINER(claim, transfer, claim), failure);
+}
+
+/* Ending a pause also makes libcurl write what its connection has buffered. */
+static void unpause(transfer *self) {
+  fo_transfer *owner = self->owner;
+  if (self->claim.shares)
+    curl_easy_pause(handle_of(self), CURLPAUSE_RECV);
+  if (self->state == PAUSED && !owner->receiver->full(owner))
+    self->state = RESUMING;
+  self->attempt.easy->upload_paused = false;
+  CURLcode result =
+      curl_easy_pause(handle_of(self), self->state == PAUSED ? CURLPAUSE_RECV : CURLPAUSE_CONT);
+  if (self->state == RESUMING)
+    self->state = RECEIVING;
+  if (result != CURLE_OK || self->state == REFUSED)
+    on_done(handle_of(self), result ? result : CURLE_WRITE_ERROR);
+}
+
+static void act(fo_action *action) {
+  transfer *self = FO_CONTAINER(action, transfer, action);
+  if (self->state == WAITING)
+    fo_claim_submit(&self->claim);
+  else if (self->state != STARTING && self->state != DRAINING)
+    unpause(self);
+}
+
+/* The transport's interface. */
+
+static int start(fo_transfer *owner) {
+  fo_connections *pool = &FO_CONTAINER(owner->transport, transport, base)->pool;
+  transfer *self = malloc(sizeof *self);
+  if (!self)
+    return UV_ENOMEM;
+  *self = (transfer){.owner = owner, .pool = pool, .started_at = fo_system_time()};
+  if (!fo_claim_open(pool, &self->claim, owner->request)) {
+    free(self);
+    return UV_ENOMEM;
+  }
+  owner->state = self;
+  fo_action_init(&self->action, act);
+  fo_pacer_add(&pool->multi.pacer, FO_QUEUE_TRAFFIC, &self->action);
+  return 0;
+}
+
+static void drain(fo_engine *engine, fo_timer *timer) {
+  transfer *self = FO_CONTAINER(timer, transfer, drain);
+  curl_off_t drained = measure(self, CURLINFO_SIZE_DOWNLOAD_T);
+  if (drained == self->attempt.drained) {
+    on_done(handle_of(self), CURLE_OK);
+    return;
+  }
+  self->attempt.drained = drained;
+  fo_timer_start_background(engine, timer, fo_now(engine) + DRAIN_INTERVAL, drain);
+}
+
+/* Recent nghttp2 takes many frames for a stream that was reset as an attack, and closes the
  * connection with all its streams. So a body in full flow is paused, which closes its window, and
- * the reset waits for a immediate that reads what is on its way. */
-static bool abandon(fo_curl_transfer *transfer) {
-  fo_curl *transport = transport_of(transfer->lane);
-  if (transport->buffers_resets ||
-      !fo_sockets_backlogged(transfer->lane->shard, transfer->local_port) ||
-      !find_sibling(transfer))
-    return false;
-  dismiss_scout(transfer);
-  fo_list_remove(&transfer->link);
-  transfer->easy->transfer = NULL;
-  transfer->spoiled = true;
-  fo_list_append(&transport->abandoned, &transfer->link);
-  fo_immediate_schedule(transport->connections.engine, &transport->burial);
-  return true;
+ * is reset when what was on its way has come. */
+static bool should_drain(const transfer *self) {
+  return self->state == RECEIVING && !self->pool->quirks->buffers_resets &&
+         !self->owner->request->body && find_sibling(self, false) &&
+         measure(self, CURLINFO_SIZE_DOWNLOAD_T) > 0;
+}
+
+static bool went_silent(const transfer *self, bool timed_out) {
+  return self->state == SENT && self->attempt.reads == self->claim.connection->sockets.reads &&
+         (timed_out || fo_system_time() - self->attempt.began_at > LONG_SILENCE);
 }
 
 static void stop(fo_transfer *owner, bool timed_out) {
-  (void)timed_out;
-  fo_curl_transfer *transfer = owner->state;
+  transfer *self = owner->state;
   owner->state = NULL;
-  prepare_abort(transfer);
-  if (transfer->lane->protocol == FO_PROTOCOL_SERIAL || !transfer->attempts ||
-      transfer->request->body || !abandon(transfer))
-    discard(transfer);
-}
-
-/* libcurl reports a lack of descriptors as a failure of whatever needed one. */
-static int descriptor_shortage(void) {
-  int first = eventfd(0, EFD_CLOEXEC);
-  int second = first < 0 ? -1 : eventfd(0, EFD_CLOEXEC);
-  int code = second < 0 ? -errno : 0;
-  if (first >= 0)
-    close(first);
-  if (second >= 0)
-    close(second);
-  return code;
-}
-
-static void end(fo_curl_transfer *transfer, const fo_transfer_end *outcome) {
-  fo_transfer *owner = transfer->owner;
-  owner->state = NULL;
-  discard(transfer);
-  owner->receiver->ended(owner, outcome);
-}
-
-static void fail(fo_curl_transfer *transfer, CURLcode result) {
-  char reason[CURL_ERROR_SIZE];
-  snprintf(reason, sizeof reason, "%s", fo_easy_reason(transfer->easy, result));
-  fo_transfer_end outcome = {fo_easy_failure(result, transfer->attempts > 0), reason, 0, false};
-  if (transfer->repeat_refused)
-    outcome.reason = "the connection closed without an answer";
-  else if (transfer->socket_error)
-    outcome.code = transfer->socket_error;
-  else if (!transfer->attempts && outcome.failure != FO_HTTP_FAILURE_INVALID)
-    outcome.code = descriptor_shortage();
-  if (outcome.code)
-    outcome.failure = FO_HTTP_FAILURE_IO;
-  outcome.transient =
-      outcome.failure <= FO_HTTP_FAILURE_TIMEOUT && outcome.failure != FO_HTTP_FAILURE_TLS;
-
-  fo_lane *lane = transfer->lane;
-  bool unreachable = outcome.failure <= FO_HTTP_FAILURE_TLS && !lane->connected;
-  if (lane->scout == transfer && unreachable) {
-    while (!fo_list_empty(&lane->held))
-      end(FO_CONTAINER(lane->held.next, fo_curl_transfer, link), &outcome);
-  }
-  end(transfer, &outcome);
-}
-
-static void on_done(CURL *handle, CURLcode result) {
-  char *data = NULL;
-  curl_easy_getinfo(handle, CURLINFO_PRIVATE, &data);
-  fo_curl_transfer *transfer = ((fo_easy *)(void *)data)->transfer;
-  if (!transfer)
+  if (should_drain(self)) {
+    self->state = DRAINING;
+    self->owner = NULL;
+    curl_easy_setopt(handle_of(self), CURLOPT_HTTPHEADER, NULL);
+    drain(self->pool->multi.pacer.engine, &self->drain);
     return;
-  if (result == CURLE_OK)
-    end(transfer, &(fo_transfer_end){FO_HTTP_FAILURE_NONE, NULL, 0, false});
-  else
-    fail(transfer, result);
-}
-
-static bool needs_scout(const fo_lane *lane, uint64_t now) {
-  if (lane->protocol != FO_PROTOCOL_SERIAL)
-    return lane->running_count >= STREAMS_PER_CONNECTION * lane->connected;
-  return lane->running_count >= lane->connected && now >= lane->resolved_until;
-}
-
-static bool may_launch(const fo_lane *lane, uint64_t now) {
-  return !lane->scout || !needs_scout(lane, now);
-}
-
-static bool launch(fo_curl_transfer *transfer, uint64_t now) {
-  fo_lane *lane = transfer->lane;
-  if (needs_scout(lane, now))
-    lane->scout = transfer;
-  fo_list_remove(&transfer->link);
-  fo_list_append(&lane->running, &transfer->link);
-  transfer->running = true;
-  lane->running_count++;
-  return curl_multi_add_handle(lane->shard->multi, transfer->easy->handle) == CURLM_OK;
-}
-
-static void launch_held(fo_lane *lane) {
-  uint64_t now = uv_hrtime();
-  while (!fo_list_empty(&lane->held) && may_launch(lane, now)) {
-    fo_curl_transfer *transfer = FO_CONTAINER(lane->held.next, fo_curl_transfer, link);
-    if (!launch(transfer, now)) {
-      fail(transfer, CURLE_OUT_OF_MEMORY);
-      return;
-    }
   }
+  if (self->state != WAITING)
+    leave_connection(self, went_silent(self, timed_out) ? FO_RELEASE_SILENT : FO_RELEASE_ABORTED);
+  destroy(self);
 }
 
-static CURLcode resume(fo_curl_transfer *transfer) {
-  transfer->flow = FO_FLOW_RESUMING;
-  CURLcode result = curl_easy_pause(transfer->easy->handle, CURLPAUSE_CONT);
-  if (transfer->flow == FO_FLOW_RESUMING)
-    transfer->flow = FO_FLOW_RUNNING;
-  return result;
-}
-
-static void settle(fo_lane *lane) {
-  FO_EACH(link, &lane->running) {
-    fo_curl_transfer *transfer = FO_CONTAINER(link, fo_curl_transfer, link);
-    CURLcode result = CURLE_OK;
-    if (transfer->flow == FO_FLOW_RESUME_DUE) {
-      result = resume(transfer);
-    } else if (transfer->flush_due && transfer->flow == FO_FLOW_RUNNING) {
-      curl_easy_pause(transfer->easy->handle, CURLPAUSE_RECV);
-      resume(transfer);
-    }
-    transfer->flush_due = false;
-    if (result != CURLE_OK || transfer->flow == FO_FLOW_REFUSED) {
-      /* This may free the lane; if it does not, the rest is seen to in another pass. */
-      fo_lane_unsettle(lane);
-      prepare_abort(transfer);
-      fail(transfer, result ? result : CURLE_WRITE_ERROR);
-      return;
-    }
-  }
-  launch_held(lane);
-}
-
-/* The call's own timer ends a slow connect. libcurl gets a little longer, and uses the figure only
- * to share the time among a host's addresses. */
-static long connect_milliseconds(fo_time timeout) {
-  fo_time milliseconds = timeout / FO_MILLISECOND + 1000;
-  return milliseconds < LONGEST_CONNECT_MILLISECONDS ? (long)milliseconds
-                                                     : LONGEST_CONNECT_MILLISECONDS;
-}
-
-static int begin(fo_curl *transport, fo_curl_transfer *transfer, const fo_request *request,
-                 fo_time connect_timeout) {
-  fo_easy *easy = take_easy(transport, request);
-  if (!easy)
-    return UV_ENOMEM;
-  fo_destination destination = fo_destination_of(request, transport->seed, transport->version);
-  fo_lane *lane = NULL;
-  if (fo_easy_load(easy, request, connect_milliseconds(connect_timeout)))
-    lane = fo_lane_enter(&transport->connections, &destination);
-  if (!lane) {
-    int code = descriptor_shortage();
-    fo_easy_free(easy);
-    return code ? code : UV_ENOMEM;
-  }
-  easy->transfer = transfer;
-  transfer->easy = easy;
-  transfer->lane = lane;
-  fo_list_append(&lane->held, &transfer->link);
-
-  bool may_multiplex = lane->protocol != FO_PROTOCOL_SERIAL;
-  curl_easy_setopt(easy->handle, CURLOPT_PIPEWAIT,
-                   (long)(lane->protocol == FO_PROTOCOL_MULTIPLEXED && !transport->buffers_resets));
-  curl_easy_setopt(easy->handle, CURLOPT_FORBID_REUSE, (long)destination.single_use);
-  lane->logs |= !request->idempotent;
-  curl_easy_setopt(easy->handle, CURLOPT_VERBOSE,
-                   (long)(lane->logs && (may_multiplex || destination.exclusive)));
-
-  uint64_t now = uv_hrtime();
-  /* A poll of the loop finds closed connections as well as a probe does. */
-  uint64_t polled_at = uv_now(transport->connections.loop) * FO_MILLISECOND;
-  if (!request->idempotent || (now - lane->used_at > PROBE_AFTER && now - polled_at > PROBE_AFTER))
-    fo_sockets_probe(lane);
-  lane->used_at = now;
-  if (!may_launch(lane, now) || launch(transfer, now))
-    return 0;
-  detach(transfer);
-  return UV_ENOMEM;
-}
-
-static int start(fo_transfer *owner) {
-  fo_curl_transfer *transfer = malloc(sizeof *transfer);
-  if (!transfer)
-    return UV_ENOMEM;
-  *transfer = (fo_curl_transfer){.request = owner->request, .owner = owner};
-  int code = begin(FO_CONTAINER(owner->transport, fo_curl, base), transfer, owner->request,
-                   owner->connect_timeout);
-  if (code)
-    free(transfer);
-  else
-    owner->state = transfer;
-  return code;
-}
-
-static void resume_soon(fo_transfer *owner) {
-  fo_curl_transfer *transfer = owner->state;
-  if (transfer->flow != FO_FLOW_PAUSED || owner->receiver->full(owner))
-    return;
-  transfer->flow = FO_FLOW_RESUME_DUE;
-  fo_lane_unsettle(transfer->lane);
-}
-
-static void inspect(const fo_transfer *owner, fo_connection_info *info) {
-  (void)info;
-  const fo_curl_transfer *transfer = owner->state;
-  long version = 0;
-  curl_easy_getinfo(transfer->easy->handle, CURLINFO_HTTP_VERSION, &version);
-  if (transfer->lane->shard->family.may_multiplex)
-    transfer->lane->protocol =
-        version >= CURL_HTTP_VERSION_2_0 ? FO_PROTOCOL_MULTIPLEXED : FO_PROTOCOL_SERIAL;
+static void resume(fo_transfer *owner) {
+  transfer *self = owner->state;
+  if ((self->state == PAUSED && !owner->receiver->full(owner)) ||
+      (self->state != WAITING && self->attempt.easy->upload_paused))
+    fo_pacer_add(&self->pool->multi.pacer, FO_QUEUE_TRAFFIC, &self->action);
 }
 
 static int64_t uploaded(const fo_transfer *owner) {
-  const fo_curl_transfer *transfer = owner->state;
-  curl_off_t size = 0;
-  curl_easy_getinfo(transfer->easy->handle, CURLINFO_SIZE_UPLOAD_T, &size);
-  return size;
+  const transfer *self = owner->state;
+  return self->state == WAITING ? 0 : measure(self, CURLINFO_SIZE_UPLOAD_T);
 }
 
-/* libcurl is never shut down: abandoned look-ups, and the host program, may still be using it. */
+static void inspect(const fo_transfer *owner, fo_connection_info *info) {
+  const transfer *self = owner->state;
+  const fo_connection *connection = self->claim.connection;
+  memcpy(info->peer, connection->peer, sizeof info->peer);
+  info->reused = self->attempt.reused;
+  if (info->reused)
+    return;
+  const fo_endpoint *endpoint = fo_connection_endpoint(connection);
+  const fo_time microsecond = FO_MILLISECOND / 1000;
+  fo_time waited = self->attempt.began_at - self->started_at;
+  if (endpoint->resolved_at > self->started_at && endpoint->resolved_at <= self->attempt.began_at)
+    info->dns = endpoint->resolved_at - self->started_at;
+  info->connect = waited + measure(self, CURLINFO_CONNECT_TIME_T) * microsecond;
+  if (endpoint->secure)
+    info->tls = waited + measure(self, CURLINFO_APPCONNECT_TIME_T) * microsecond;
+}
+
+/* libcurl is never shut down, since the host program may be using it too. */
 fo_transport *fo_curl_open(fo_engine *engine, uv_loop_t *loop) {
-  static const fo_transport_kind kind = {start, stop, resume_soon, uploaded, inspect, true};
-  static const fo_connections_hooks hooks = {.done = on_done, .settle = settle};
-  if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
-    return NULL;
-  fo_curl *transport = calloc(1, sizeof *transport);
-  if (!transport || !(transport->sessions = curl_share_init())) {
-    free(transport);
+  static const fo_transport_kind kind = {.start = start,
+                                         .stop = stop,
+                                         .resume = resume,
+                                         .uploaded = uploaded,
+                                         .inspect = inspect,
+                                         .io = true};
+  static const fo_multi_hooks multi_hooks = {on_done, sockets_of, fo_connection_unasked};
+  static const fo_claim_hooks claim_hooks = {on_granted, on_denied};
+  transport *self = curl_global_init(CURL_GLOBAL_DEFAULT) ? NULL : calloc(1, sizeof *self);
+  if (!self || !fo_multi_init(&self->pool.multi, engine, loop, &multi_hooks)) {
+    free(self);
     return NULL;
   }
-  transport->base.kind = &kind;
-  curl_share_setopt(transport->sessions, CURLSHOPT_SHARE, CURL_LOCK_DATA_SSL_SESSION);
-  transport->seed = uv_hrtime() * UINT64_C(0x9e3779b97f4a7c15) ^ (uintptr_t)transport;
-  transport->version = curl_version_info(CURLVERSION_NOW)->version_num;
-  transport->buffers_resets = transport->version < 0x080f00;
-  transport->spare_count = 0;
-  fo_list_init(&transport->spares);
-  fo_list_init(&transport->abandoned);
-  fo_list_init(&transport->burial.link);
-  transport->burial.run = bury;
-  fo_connections_init(&transport->connections, engine, loop, &hooks);
-  return &transport->base;
+  self->base.kind = &kind;
+  fo_connections_init(&self->pool, &claim_hooks);
+  return &self->base;
 }
 
 void fo_curl_forked(fo_transport *base) {
-  fo_sockets_disinherit(&FO_CONTAINER(base, fo_curl, base)->connections);
+  fo_multi_forked(&FO_CONTAINER(base, transport, base)->pool.multi);
 }
 
 void fo_curl_close(fo_transport *base) {
-  fo_curl *transport = FO_CONTAINER(base, fo_curl, base);
-  fo_list_remove(&transport->burial.link);
-  for (fo_link *link; (link = fo_list_shift(&transport->abandoned));)
-    discard(FO_CONTAINER(link, fo_curl_transfer, link));
-  fo_connections_close(&transport->connections);
-  for (fo_link *link; (link = fo_list_shift(&transport->spares));)
-    fo_easy_free(FO_CONTAINER(link, fo_easy, link));
-  curl_share_cleanup(transport->sessions);
-  free(transport);
+  transport *self = FO_CONTAINER(base, transport, base);
+  fo_connections_close(&self->pool);
+  fo_multi_close(&self->pool.multi);
+  free(self);
 }

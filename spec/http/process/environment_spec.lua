@@ -115,7 +115,8 @@ describe("an HTTP client's process #standalone", function()
     local source = [[
       open = {}
       for _, url in ipairs({ plain, secure }) do
-        table.insert(open, (assert(http.get(url, { stream = true, tls = { ca_file = ca_file } }))))
+        local opts = { stream = true, tls = { ca_file = ca_file }, http_version = url == secure and 2 or nil }
+        table.insert(open, (assert(http.get(url, opts))))
       end
       do return end -- before the check that nothing is left
     ]]

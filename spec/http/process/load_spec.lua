@@ -33,15 +33,16 @@ describe("an HTTP client under load #standalone", function()
       local values = { url = url, sum = sum, size = SIZE, path = site.dir .. "/file" }
       values.warm, values.ca_file = site:url({}, "h2"), site.front.tls.ca_file
       isolated.run([[
-        local tls = { ca_file = ca_file }
-        assert(http.get(warm, { tls = tls }))
+        local tls, version = { ca_file = ca_file }, url:find("^https") and 2 or nil
+        assert(http.get(warm, { tls = tls, http_version = 2 }))
         local before = peak()
       ]] .. source .. " assert.near(0, peak() - before, 16)", values)
       os.remove(values.path)
     end
 
     local SLOW_READER = [[
-      local res, count = assert(http.get(url, { stream = true, tls = tls, sha256 = sum })), 0
+      local opts = { stream = true, tls = tls, http_version = version, sha256 = sum }
+      local res, count = assert(http.get(url, opts)), 0
       local next_rest = 0
       repeat
         if count >= next_rest then
@@ -67,10 +68,10 @@ describe("an HTTP client under load #standalone", function()
       bounded(
         site:url({ size = 2 ^ 40 }, "h2"),
         [[
-        local res = assert(http.get(url, { stream = true, tls = tls }))
+        local res = assert(http.get(url, { stream = true, tls = tls, http_version = version }))
         local deadline = fanout.now() + 0.5
         repeat
-          assert(http.get(warm, { tls = tls }))
+          assert(http.get(warm, { tls = tls, http_version = 2 }))
         until fanout.now() > deadline
         res:close()
       ]]

@@ -1,0 +1,51 @@
+/* The transport's run queue. Everything that can take a while is an action, and after a slice of
+ * time the rest wait until the host has had a turn. So no burst of handshakes or of responses holds
+ * the loop. */
+#ifndef FO_HTTP_PACER_H
+#define FO_HTTP_PACER_H
+
+#include "sched/sched.h"
+
+typedef struct fo_action {
+  fo_link link;
+  void (*run)(struct fo_action *action);
+} fo_action;
+
+/* The two queues get equal time, so new connections and open ones cannot starve each other. */
+typedef enum fo_queue { FO_QUEUE_TRAFFIC, FO_QUEUE_CONNECTS, FO_QUEUE_COUNT } fo_queue;
+
+typedef enum fo_pacer_state { FO_PACER_IDLE, FO_PACER_RUNNING, FO_PACER_YIELDING } fo_pacer_state;
+
+typedef struct fo_pacer {
+  fo_engine *engine;
+  fo_pacer_state state;
+  fo_link queues[FO_QUEUE_COUNT];
+  fo_time spent[FO_QUEUE_COUNT]; /* in this slice */
+  fo_time now;                   /* the system's time when the latest action began or ended */
+  fo_immediate start;
+  fo_timer next_slice;
+} fo_pacer;
+
+void fo_pacer_init(fo_pacer *pacer, fo_engine *engine);
+void fo_pacer_close(fo_pacer *pacer);
+
+static inline void fo_action_init(fo_action *action, void (*run)(fo_action *action)) {
+  fo_list_init(&action->link);
+  action->run = run;
+}
+
+static inline bool fo_action_queued(const fo_action *action) {
+  return fo_list_linked(&action->link);
+}
+
+static inline void fo_action_cancel(fo_action *action) {
+  fo_list_remove(&action->link);
+}
+
+/* Queues the action, unless it is queued already. It runs later, and never inside libcurl. */
+void fo_pacer_add(fo_pacer *pacer, fo_queue queue, fo_action *action);
+
+/* Runs what is queued, if the slice has time left. For callbacks of the loop. */
+void fo_pacer_run(fo_pacer *pacer);
+
+#endif
