@@ -58,6 +58,28 @@ describe("in a process of its own #standalone,", function()
     names.take()
   end)
 
+  it("a connect goes on to the next address when the first does not answer", function()
+    local dir = process.tmpdir()
+    finally(function()
+      process.remove(dir)
+    end)
+    local library = dir .. "/addresses.so"
+    local stub = "spec/io/support/two_addresses.c"
+    process.check({ "cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", library, stub, "-ldl" })
+    -- A listener whose queue is full drops what comes, as a dead route does.
+    local source = [[
+      local silent = assert(require("socket").bind("127.0.0.2", port, 0))
+      assert(fanout.tcp():connect("127.0.0.2", port))
+      local socket = fanout.tcp()
+      socket:settimeout(20)
+      assert(socket:connect("two.test", port))
+      assert.equal("127.0.0.1", (socket:getpeername()))
+      silent:close()
+    ]]
+    local env = { LD_PRELOAD = library, ASAN_OPTIONS = names.env.ASAN_OPTIONS }
+    isolated.run(source, { port = peer.port }, { env = env })
+  end)
+
   it("running out of descriptors is an error that passes #uninstrumented", function()
     local source = [[
       local fs, socket, held = fanout.fs, fanout.tcp(), {}

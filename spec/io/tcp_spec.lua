@@ -68,6 +68,25 @@ describe("tcp", function()
       { R },
       { "send", "x" },
     })
+    compare("for what it knows of itself", "say", "ab\ncd", {
+      { "getpeername" },
+      { "getfamily" },
+      { "gettimeout" },
+      { "settimeout", 5 },
+      { "settimeout", 7, "t" },
+      { "gettimeout" },
+      { "setoption", "keepalive", true },
+      { "getoption", "keepalive" },
+      { "setoption", "tcp-keepcnt", 4 },
+      { "getoption", "tcp-keepcnt" },
+      { "getoption", "linger" },
+      { R },
+      { "dirty" },
+      { R, 2 },
+      { "dirty" },
+      { "close" },
+      { "getfd" },
+    })
     compare("for a half-closed socket", "echo", "", { { "shutdown", "send" }, { R } })
     compare("for a reset", "reset", "", { { R } })
   end)
@@ -79,6 +98,28 @@ describe("tcp", function()
     assert.equal(1, socket:setoption("keepalive", true))
     assert.equal(1, socket:connect(peer.host, tostring(peer.port)))
     assert.same({ nil, "already connected" }, { socket:connect(peer.host, peer.port) })
+    socket:close()
+  end)
+
+  it("counts the bytes each way", function()
+    local socket = peer:open("echo")
+    socket:setstats(10, 100, 50)
+    socket:send("..one\r\ntwo", 3)
+    socket:receive()
+    local received, sent, age = socket:getstats()
+    assert.same({ 15, 108, true }, { received, sent, age >= 50 and age < 100 })
+    socket:close()
+  end)
+
+  it("connects from the address that it was bound to", function()
+    local socket, port = fanout.tcp(), process.free_port()
+    assert.same({ nil, "host not found" }, { socket:bind("nowhere", 0) })
+    assert(socket:bind("::1", 0))
+    assert.is_nil((socket:connect(peer.host, peer.port)))
+    assert(socket:setoption("reuseaddr", true))
+    assert(socket:bind("127.0.0.2", port))
+    assert(socket:connect(peer.host, peer.port))
+    assert.same({ "127.0.0.2", port, "inet" }, { socket:getsockname() })
     socket:close()
   end)
 

@@ -1,113 +1,155 @@
 #include "io/net/connect.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "io/net/resolve.h"
+#include "sched/sched.h"
 
 enum { MOST_ADDRESSES = 32 };
 
-typedef union address {
-  struct sockaddr any;
-  struct sockaddr_in v4;
-  struct sockaddr_in6 v6;
-} address;
+/* As RFC 8305 advises. */
+#define HEAD_START (250 * FO_MILLISECOND)
+
+typedef struct attempt {
+  fo_connector *connector;
+  fo_poller *poller; /* while it is under way */
+  fo_address address;
+} attempt;
 
 struct fo_connector {
   fo_resolve_request request;
-  uv_loop_t *loop;
+  fo_engine *engine;
+  fo_destination to;
   fo_connect_callback *done;
   void *owner;
-  fo_poller *attempt;
-  uint16_t port;
-  int count, tried;
-  address addresses[MOST_ADDRESSES];
+  fo_timer head_start;
+  int failure; /* the most telling so far */
+  int count, tried, under_way;
+  attempt attempts[MOST_ADDRESSES];
 };
 
-static void attempt_ended(void *owner, int events);
+bool fo_address_parse(const char *text, int port, fo_address *address) {
+  return uv_ip4_addr(text, port, &address->v4) == 0 || uv_ip6_addr(text, port, &address->v6) == 0;
+}
 
-static int attempt(fo_connector *connector, address *to) {
-  bool v4 = to->any.sa_family == AF_INET;
-  *(v4 ? &to->v4.sin_port : &to->v6.sin6_port) = htons(connector->port);
-  int descriptor = socket(to->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+static void attempt_ended(void *owner, int events);
+static void head_start_over(fo_engine *engine, fo_timer *timer);
+
+static int start_attempt(fo_connector *self, attempt *next) {
+  fo_address *to = &next->address;
+  int family = to->any.sa_family;
+  *(family == AF_INET ? &to->v4.sin_port : &to->v6.sin6_port) = htons((uint16_t)self->to.port);
+  int descriptor = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
   if (descriptor < 0)
     return -errno;
-  bool begun = connect(descriptor, &to->any, v4 ? sizeof to->v4 : sizeof to->v6) == 0 ||
-               errno == EINPROGRESS;
-  int status = begun ? fo_poller_new(connector->loop, descriptor, attempt_ended, connector,
-                                     &connector->attempt)
-                     : -errno;
-  if (status < 0)
+  int status = self->to.prepare(self->to.data, descriptor, family);
+  if (status == 0 && connect(descriptor, &to->any, fo_address_size(to)) != 0 &&
+      errno != EINPROGRESS)
+    status = -errno;
+  if (status == 0)
+    status = fo_poller_new(self->engine->loop, descriptor, attempt_ended, next, &next->poller);
+  if (status < 0) {
     close(descriptor);
-  else
-    fo_poller_watch(connector->attempt, UV_WRITABLE);
-  return status;
+    return status;
+  }
+  next->connector = self;
+  self->under_way++;
+  fo_poller_watch(next->poller, UV_WRITABLE);
+  return 0;
 }
 
-/* Returns 0 if an attempt is under way, or else the last error. */
-static int attempt_next(fo_connector *connector, int status) {
-  while (status < 0 && connector->tried < connector->count)
-    status = attempt(connector, &connector->addresses[connector->tried++]);
-  return status;
+/* That this machine cannot use one family of addresses says nothing about the host. */
+static void note_failure(fo_connector *self, int status) {
+  bool unusable =
+      status == UV_EAFNOSUPPORT || status == UV_ENETUNREACH || status == UV_EADDRNOTAVAIL;
+  if (!self->failure || !unusable)
+    self->failure = status;
 }
 
-static void carry_on(fo_connector *connector, int status) {
-  status = attempt_next(connector, status);
-  if (status < 0)
-    connector->done(connector->owner, status, NULL);
+/* Returns whether an attempt is under way. */
+static bool try_next(fo_connector *self) {
+  while (self->tried < self->count) {
+    int status = start_attempt(self, &self->attempts[self->tried++]);
+    if (status == 0)
+      break;
+    note_failure(self, status);
+  }
+  fo_time next = self->tried < self->count ? fo_now(self->engine) + HEAD_START : FO_NEVER;
+  fo_timer_start_background(self->engine, &self->head_start, next, head_start_over);
+  return self->under_way > 0;
+}
+
+static void carry_on(fo_connector *self) {
+  if (try_next(self))
+    return;
+  assert(self->failure < 0);
+  self->done(self->owner, self->failure, NULL);
+}
+
+static void head_start_over(fo_engine *engine, fo_timer *timer) {
+  (void)engine;
+  carry_on(FO_CONTAINER(timer, fo_connector, head_start));
 }
 
 static void attempt_ended(void *owner, int events) {
   (void)events;
-  fo_connector *connector = owner;
-  fo_poller *connection = connector->attempt;
+  attempt *ended = owner;
+  fo_connector *self = ended->connector;
+  fo_poller *connection = ended->poller;
   int error = 0;
   socklen_t size = sizeof error;
   if (getsockopt(connection->descriptor, SOL_SOCKET, SO_ERROR, &error, &size) != 0)
     error = errno;
-  connector->attempt = NULL;
+  ended->poller = NULL;
+  self->under_way--;
   /* A peer that accepts and then resets was reached: the first receive or send reports the rest. */
   if (error == 0 || error == ECONNRESET || error == EPIPE) {
-    connector->done(connector->owner, 0, connection);
+    self->done(self->owner, 0, connection);
   } else {
     fo_poller_close(&connection);
-    carry_on(connector, -error);
+    note_failure(self, -error);
+    carry_on(self);
   }
 }
 
 static void looked_up(fo_resolve_request *request, int status, const struct addrinfo *found) {
-  fo_connector *connector = FO_CONTAINER(request, fo_connector, request);
-  for (; found && connector->count < MOST_ADDRESSES; found = found->ai_next)
-    if (found->ai_addrlen <= sizeof(address))
-      memcpy(&connector->addresses[connector->count++], found->ai_addr, found->ai_addrlen);
-  carry_on(connector, status < 0 ? status : UV_EAI_NONAME);
+  fo_connector *self = FO_CONTAINER(request, fo_connector, request);
+  for (; found && self->count < MOST_ADDRESSES; found = found->ai_next)
+    if (found->ai_addrlen <= sizeof(fo_address))
+      memcpy(&self->attempts[self->count++].address, found->ai_addr, found->ai_addrlen);
+  if (self->count == 0)
+    self->failure = status < 0 ? status : UV_EAI_NONAME;
+  carry_on(self);
 }
 
-int fo_connector_start(fo_engine *engine, const char *host, int port, fo_connect_callback *done,
+int fo_connector_start(fo_engine *engine, const fo_destination *to, fo_connect_callback *done,
                        void *owner, fo_connector **made) {
-  fo_connector *connector = malloc(sizeof *connector);
-  if (!connector)
+  fo_connector *self = *made = malloc(sizeof *self);
+  if (!self)
     return UV_ENOMEM;
-  *connector =
-      (fo_connector){.loop = engine->loop, .done = done, .owner = owner, .port = (uint16_t)port};
-  fo_resolve_init(&connector->request, looked_up);
-  address *literal = connector->addresses;
-  bool numeric = uv_ip4_addr(host, 0, &literal->v4) == 0 || uv_ip6_addr(host, 0, &literal->v6) == 0;
-  int status =
-      numeric ? attempt(connector, literal) : fo_resolve_start(engine, host, &connector->request);
+  *self = (fo_connector){.engine = engine, .to = *to, .done = done, .owner = owner};
+  fo_resolve_init(&self->request, looked_up);
+  self->count = fo_address_parse(to->host, 0, &self->attempts[0].address);
+  int status = self->count == 0 ? fo_resolve_start(engine, to->host, &self->request)
+               : try_next(self) ? 0
+                                : self->failure;
   if (status < 0)
-    fo_connector_free(&connector);
-  *made = connector;
+    fo_connector_free(made);
   return status;
 }
 
 void fo_connector_free(fo_connector **connector) {
-  if (!*connector)
+  fo_connector *self = *connector;
+  if (!self)
     return;
-  fo_resolve_cancel(&(*connector)->request);
-  fo_poller_close(&(*connector)->attempt);
-  free(*connector);
+  fo_resolve_cancel(&self->request);
+  fo_timer_stop(self->engine, &self->head_start);
+  for (int i = 0; i < self->tried; i++)
+    fo_poller_close(&self->attempts[i].poller);
+  free(self);
   *connector = NULL;
 }

@@ -57,20 +57,43 @@ static int check_value(lua_State *L, int index, int which) {
   return lua_toboolean(L, index);
 }
 
+static int check_name(lua_State *L, int index, const char *call) {
+  const char *name = fo_check_string(L, index, NULL, call, "the option");
+  for (int which = 0; which < FO_SOCKOPT_COUNT; which++)
+    if (strcmp(name, known[which].name) == 0)
+      return which;
+  fo_misuse(L, "%s: unknown option '%s'", call, name);
+}
+
 void fo_sockopts_check(lua_State *L, int index, fo_sockopts *options) {
-  const char *name = fo_check_string(L, index, NULL, CALL, "the option");
-  for (int which = 0; which < FO_SOCKOPT_COUNT; which++) {
-    if (strcmp(name, known[which].name) == 0) {
-      options->values[which] = check_value(L, index + 1, which);
-      options->given |= 1U << which;
-      return;
-    }
+  int which = check_name(L, index, CALL);
+  options->values[which] = check_value(L, index + 1, which);
+  options->given |= 1U << which;
+  options->changed = true;
+}
+
+void fo_sockopts_push(lua_State *L, int index, const fo_sockopts *options, int descriptor) {
+  int which = check_name(L, index, "socket:getoption");
+  int value = options->values[which];
+  socklen_t size = sizeof value;
+  if (descriptor >= 0 && known[which].type != LINGER)
+    getsockopt(descriptor, known[which].level, known[which].option, &value, &size);
+  if (known[which].type == NUMBER) {
+    lua_pushinteger(L, value);
+  } else if (known[which].type == FLAG) {
+    lua_pushboolean(L, value);
+  } else {
+    lua_createtable(L, 0, 2);
+    lua_pushboolean(L, value);
+    lua_setfield(L, -2, "on");
+    lua_pushinteger(L, 0);
+    lua_setfield(L, -2, "timeout");
   }
-  fo_misuse(L, CALL ": unknown option '%s'", name);
 }
 
 int fo_sockopts_apply(fo_sockopts *options, int descriptor) {
   int status = 0;
+  options->changed = false;
   for (int which = 0; which < FO_SOCKOPT_COUNT; which++) {
     if (!(options->given & (1U << which)))
       continue;
@@ -82,4 +105,27 @@ int fo_sockopts_apply(fo_sockopts *options, int descriptor) {
     }
   }
   return status;
+}
+
+bool fo_sockopts_bind(fo_sockopts *options, const char *address, int port) {
+  fo_address local = {0};
+  if (strcmp(address, "*") != 0 && !fo_address_parse(address, port, &local))
+    return false;
+  options->local = local;
+  options->local_port = port;
+  return true;
+}
+
+int fo_sockopts_prepare(void *data, int descriptor, int family) {
+  fo_sockopts *options = data;
+  fo_address local = options->local;
+  bool any = local.any.sa_family == AF_UNSPEC;
+  if (!any && local.any.sa_family != family)
+    return UV_EAFNOSUPPORT;
+  fo_sockopts_apply(options, descriptor);
+  if (any && options->local_port == 0)
+    return 0;
+  if (any)
+    fo_address_parse(family == AF_INET ? "0.0.0.0" : "::", options->local_port, &local);
+  return bind(descriptor, &local.any, fo_address_size(&local)) == 0 ? 0 : -errno;
 }

@@ -20,9 +20,20 @@ static void watch(fo_stream *stream, int event) {
   fo_poller_watch(stream->poller, stream->poller->events | event);
 }
 
+static bool has_unsent_tls(const fo_stream *stream) {
+  return stream->tls && fo_tls_has_unsent(stream->tls);
+}
+
 /* Both return a count of bytes, or a libuv error. */
 
 static ssize_t read_some(fo_stream *stream, char *room, size_t size) {
+  if (stream->tls) {
+    ssize_t got = fo_tls_read(stream->tls, room, size);
+    stream->drained = got < FO_TLS_RECORD_SIZE;
+    if (has_unsent_tls(stream))
+      watch(stream, UV_WRITABLE);
+    return got;
+  }
   int descriptor = stream->poller->descriptor;
   ssize_t got = stream->state == FO_STREAM_PIPE ? read(descriptor, room, size)
                                                 : recv(descriptor, room, size, 0);
@@ -31,6 +42,8 @@ static ssize_t read_some(fo_stream *stream, char *room, size_t size) {
 }
 
 static ssize_t write_some(fo_stream *stream, const char *bytes, size_t size) {
+  if (stream->tls)
+    return fo_tls_write(stream->tls, bytes, size);
   int descriptor = stream->poller->descriptor;
   ssize_t sent = stream->state == FO_STREAM_PIPE ? write(descriptor, bytes, size)
                                                  : send(descriptor, bytes, size, MSG_NOSIGNAL);
@@ -61,7 +74,7 @@ static int examine_input(fo_stream *stream) {
 /* Reads once, so that a fast peer cannot hold the loop. */
 static int read_input(fo_stream *stream) {
   fo_bytes *input = &stream->input;
-  char *room = fo_bytes_reserve(input, LEAST_ROOM);
+  char *room = fo_bytes_reserve(input, stream->tls ? FO_TLS_RECORD_SIZE : LEAST_ROOM);
   if (!room)
     return UV_ENOMEM;
   ssize_t got = read_some(stream, room, fo_bytes_room(input));
@@ -122,7 +135,7 @@ static void push(fo_stream *stream) {
     stream->output += sent;
     stream->unsent -= (size_t)sent;
   }
-  set_status(&stream->sending, stream->unsent > 0 ? FO_PENDING : 0);
+  set_status(&stream->sending, stream->unsent > 0 || has_unsent_tls(stream) ? FO_PENDING : 0);
   if (stream->sending.status == FO_PENDING)
     watch(stream, UV_WRITABLE);
 }
@@ -136,6 +149,67 @@ int fo_stream_send(fo_stream *stream, const char *bytes, size_t size) {
   return stream->sending.status;
 }
 
+int fo_stream_shutdown(fo_stream *stream, int direction) {
+  if (stream->state != FO_STREAM_SOCKET && stream->state != FO_STREAM_TLS)
+    return UV_ENOTCONN;
+  if (stream->tls && direction != SHUT_RD)
+    fo_tls_shutdown(stream->tls);
+  /* TLS tells the peer of the end by itself, once the rest has gone. */
+  if (has_unsent_tls(stream) && direction != SHUT_RD) {
+    watch(stream, UV_WRITABLE);
+    if (direction == SHUT_WR)
+      return 0;
+    direction = SHUT_RD;
+  }
+  return shutdown(stream->poller->descriptor, direction) == 0 ? 0 : UV_ENOTCONN;
+}
+
+/* The TLS handshake */
+
+/* A step takes about a millisecond, and a burst of connections could make thousands ready at once.
+ * Those that do not fit in this turn of the loop are still ready in the next. */
+static void step_handshake(fo_stream *stream) {
+  enum { MOST_NANOSECONDS = 2000000 };
+  static _Thread_local uint64_t turn, spent;
+  if (turn != uv_now(stream->engine->loop)) {
+    turn = uv_now(stream->engine->loop);
+    spent = 0;
+  }
+  if (spent >= MOST_NANOSECONDS) {
+    watch(stream, UV_WRITABLE);
+    return;
+  }
+  uint64_t began = uv_hrtime();
+  int status = fo_tls_handshake(stream->tls);
+  spent += uv_hrtime() - began;
+  bool failed = status < 0 && status != UV_EAGAIN;
+  fo_poller_watch(stream->poller,
+                  failed ? 0 : UV_READABLE | (has_unsent_tls(stream) ? UV_WRITABLE : 0));
+  if (status == 0)
+    stream->state = FO_STREAM_TLS;
+  if (status != UV_EAGAIN)
+    set_status(&stream->sending, status);
+}
+
+static void tls_loaded(void *owner) {
+  watch(owner, UV_WRITABLE);
+}
+
+int fo_stream_start_tls(fo_stream *stream, const fo_bytes *options, const char *name) {
+  if (stream->state == FO_STREAM_CLOSED)
+    return stream->sending.status = UV_EOF;
+  assert(stream->state == FO_STREAM_SOCKET);
+  /* Anyone on the path could have put them there, and they would pass for the server's. */
+  if (fo_bytes_size(&stream->input) > 0)
+    return stream->sending.status = UV_EALREADY;
+  fo_poller_watch(stream->poller, 0);
+  int status = fo_tls_session_new(stream->engine, stream->poller->descriptor, options, name,
+                                  tls_loaded, stream, &stream->tls);
+  if (status == 0)
+    stream->state = FO_STREAM_HANDSHAKING;
+  return stream->sending.status = status < 0 ? status : FO_PENDING;
+}
+
 /* Connecting and closing */
 
 static bool awaited(const fo_operation *operation) {
@@ -146,6 +220,10 @@ static void ready(void *owner, int events) {
   fo_stream *stream = owner;
   int unasked = events;
   assert(stream->poller);
+  if (stream->state == FO_STREAM_HANDSHAKING) {
+    step_handshake(stream);
+    return;
+  }
   if ((events & UV_READABLE) && awaited(&stream->receiving)) {
     unasked &= ~UV_READABLE;
     pull(stream);
@@ -153,6 +231,8 @@ static void ready(void *owner, int events) {
   if ((events & UV_WRITABLE) && awaited(&stream->sending)) {
     unasked &= ~UV_WRITABLE;
     push(stream);
+  } else if ((events & UV_WRITABLE) && stream->tls && fo_tls_flush(stream->tls) == UV_EAGAIN) {
+    unasked &= ~UV_WRITABLE;
   }
   if (unasked & UV_READABLE)
     stream->drained = false;
@@ -182,14 +262,14 @@ static void connected(void *owner, int status, fo_poller *connection) {
   set_status(&stream->sending, 0);
 }
 
-int fo_stream_connect(fo_stream *stream, const char *host, int port) {
-  assert(stream->state != FO_STREAM_CONNECTING);
+int fo_stream_connect(fo_stream *stream, const fo_destination *to) {
+  assert(!fo_stream_opening(stream));
   if (stream->state != FO_STREAM_CLOSED)
     return stream->sending.status = UV_EISCONN;
   int status = fo_engine_own(stream->engine, &stream->resource);
   stream->state = FO_STREAM_CONNECTING;
   if (status == 0)
-    status = fo_connector_start(stream->engine, host, port, connected, stream, &stream->connector);
+    status = fo_connector_start(stream->engine, to, connected, stream, &stream->connector);
   if (status < 0)
     fo_stream_close(stream);
   return stream->sending.status = status < 0 ? status : FO_PENDING;
@@ -222,6 +302,7 @@ void fo_stream_disconnect(fo_stream *stream) {
   stream->state = FO_STREAM_CLOSED;
   fo_resource_disown(&stream->resource);
   fo_connector_free(&stream->connector);
+  fo_tls_session_free(&stream->tls);
   fo_poller_close(&stream->poller);
 }
 
@@ -238,7 +319,7 @@ void fo_stream_close(fo_stream *stream) {
 void fo_stream_expire(fo_stream *stream, fo_operation *operation) {
   if (operation->status != FO_PENDING)
     return;
-  if (stream->state == FO_STREAM_CONNECTING) {
+  if (fo_stream_opening(stream)) {
     fail_opening(stream, UV_ETIMEDOUT);
     return;
   }

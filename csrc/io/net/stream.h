@@ -1,11 +1,12 @@
-/* A stream of bytes below Lua: a client socket, or one end of a pipe. One operation can go on in
- * each direction, and a connect takes both. The stream lives in its owner's memory, which
- * fo_stream_close makes safe to free. */
+/* A stream of bytes below Lua: a client socket with or without TLS, or one end of a pipe. One
+ * operation can go on in each direction, and a connect or a handshake takes both. The stream lives
+ * in its owner's memory, which fo_stream_close makes safe to free. */
 #ifndef FO_STREAM_H
 #define FO_STREAM_H
 
 #include "base/buffer.h"
 #include "io/net/connect.h"
+#include "io/net/tls.h"
 #include "sched/sched.h"
 
 /* The status of an operation that must wait. Others are 0 or a libuv error: UV_EOF for a closed
@@ -16,7 +17,9 @@ typedef enum fo_stream_state {
   FO_STREAM_CLOSED,
   FO_STREAM_CONNECTING, /* has `connector` */
   FO_STREAM_SOCKET,     /* has `poller`, like those below */
-  FO_STREAM_PIPE
+  FO_STREAM_PIPE,
+  FO_STREAM_HANDSHAKING, /* has `tls` too, like the next */
+  FO_STREAM_TLS
 } fo_stream_state;
 
 typedef enum fo_pattern {
@@ -39,7 +42,8 @@ typedef struct fo_stream {
   fo_stream_state state;
   fo_connector *connector;
   fo_poller *poller;
-  fo_operation receiving, sending; /* a connect uses `sending` */
+  fo_tls_session *tls;
+  fo_operation receiving, sending; /* a connect or a handshake uses `sending` */
 
   fo_bytes input;
   bool drained; /* the last read emptied the kernel's buffer */
@@ -58,9 +62,20 @@ void fo_stream_init(fo_stream *stream, fo_engine *engine);
 int fo_stream_open_pipe(fo_stream *stream, int descriptor);
 
 /* Each starts an operation and returns its status. */
-int fo_stream_connect(fo_stream *stream, const char *host, int port);
+int fo_stream_connect(fo_stream *stream, const fo_destination *to);
 int fo_stream_receive(fo_stream *stream, fo_pattern pattern, size_t count);
 int fo_stream_send(fo_stream *stream, const char *bytes, size_t size);
+
+/* Starts the handshake on a plain socket; see fo_tls_session_new. The owner closes the stream if
+ * it fails. UV_EALREADY means that the peer has sent plain bytes that nobody has read. */
+int fo_stream_start_tls(fo_stream *stream, const fo_bytes *options, const char *name);
+
+static inline bool fo_stream_opening(const fo_stream *stream) {
+  return stream->state == FO_STREAM_CONNECTING || stream->state == FO_STREAM_HANDSHAKING;
+}
+
+/* Takes SHUT_RD, SHUT_WR or SHUT_RDWR. Returns 0 or a libuv error. */
+int fo_stream_shutdown(fo_stream *stream, int direction);
 
 /* Ends a pending operation with UV_ETIMEDOUT, unless one last try finishes it. */
 void fo_stream_expire(fo_stream *stream, fo_operation *operation);

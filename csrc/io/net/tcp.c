@@ -6,44 +6,21 @@
 #include <sys/socket.h>
 
 #include "bind/ref.h"
-#include "io/net/sockopt.h"
-#include "io/net/stream.h"
+#include "io/net/tcp_state.h"
+#include "io/process/process.h"
 #include "io/text.h"
 #include "sched/sched.h"
+#include "tls/options.h"
 
 /* After this many calls in a row that did not have to wait, one does: a peer that is always ready
  * must not keep other tasks and deadlines from their turn. */
 enum { MOST_WITHOUT_WAITING = 256 };
 
-typedef struct tcp tcp;
-
-/* A call in one direction. */
-typedef struct transfer {
-  tcp *owner;
-  fo_operation *operation;
-  fo_task *task;
-  fo_timer deadline;
-  int (*results)(lua_State *L, tcp *self);
-  fo_ref anchor, text; /* the userdata, and the data being sent or the prefix */
-  bool collected;
-} transfer;
-
-struct tcp {
-  fo_stream stream;
-  transfer in, out;
-  fo_sockopts options;
-  fo_time block_timeout, total_timeout;
-  lua_Integer last_index; /* of the data being sent */
-  int unwaited;
-  bool finalized;
-  char peer[80];
-};
-
 static const fo_class tcp_class;
 
-static tcp *check_tcp(lua_State *L, const char *call) {
+fo_tcp *fo_tcp_check(lua_State *L, const char *call) {
   fo_engine *engine = fo_engine_of(L);
-  tcp *self = fo_check_object(L, 1, &tcp_class, call, "self");
+  fo_tcp *self = fo_check_object(L, 1, &tcp_class, call, "self");
   fo_loop_check_fork(engine);
   return self;
 }
@@ -61,6 +38,8 @@ static const char *reason(int status) {
     return "timeout";
   case UV_EISCONN:
     return "already connected";
+  case UV_EALREADY:
+    return "the peer sent bytes before the TLS handshake that were not read";
   case UV_EAI_NONAME:
     return "host not found";
   case UV_EAI_AGAIN:
@@ -74,7 +53,7 @@ static const char *reason(int status) {
   }
 }
 
-static int return_status(lua_State *L, int status) {
+int fo_tcp_return(lua_State *L, int status) {
   if (status == 0) {
     lua_pushinteger(L, 1);
     return 1;
@@ -84,54 +63,68 @@ static int return_status(lua_State *L, int status) {
   return 2;
 }
 
+/* The same, with the reason that TLS gave. `close` closes the socket before any Lua can run. */
+static int return_failure(lua_State *L, fo_tcp *self, int status, bool close) {
+  char text[400];
+  bool from_tls = status == UV_EPROTO && self->stream.tls;
+  snprintf(text, sizeof text, "%s",
+           from_tls ? fo_tls_session_problem(self->stream.tls) : reason(status));
+  if (close)
+    fo_stream_close(&self->stream);
+  lua_pushnil(L);
+  lua_pushstring(L, text);
+  return 2;
+}
+
 /* Waiting. A `results` function finds the call's text, or nil, at the top of the stack. */
 
-static int transfer_collect(lua_State *L, void *subject) {
-  transfer *call = subject;
+static int call_collect(lua_State *L, void *subject) {
+  fo_tcp_call *call = subject;
   fo_ref_push(L, call->text);
   int text = lua_gettop(L);
   int count = call->results(L, call->owner);
   if (lua_gettop(L) - count == text)
     lua_remove(L, text);
-  call->collected = true;
+  call->results = NULL;
   return count;
 }
 
 /* After an interrupted call nobody knows where the conversation stands, so the socket closes. */
-static void transfer_release(void *subject) {
-  transfer *call = subject;
+static void call_release(void *subject) {
+  fo_tcp_call *call = subject;
   fo_stream *stream = &call->owner->stream;
   call->operation->done = NULL;
   fo_timer_stop(stream->engine, &call->deadline);
-  if (!call->collected)
+  if (call->results)
     fo_stream_close(stream);
   fo_ref_drop(stream->engine, &call->text);
   fo_ref_drop(stream->engine, &call->anchor);
 }
 
-static void transfer_describe(void *subject, char *text, size_t size) {
-  snprintf(text, size, "a socket to %s", ((transfer *)subject)->owner->peer);
+static void call_describe(void *subject, char *text, size_t size) {
+  const fo_tcp *self = ((fo_tcp_call *)subject)->owner;
+  snprintf(text, size, "a socket to %.64s port %d", self->host, self->port);
 }
 
-static const fo_wait_kind transfer_kind = {.name = "a socket",
-                                           .io = true,
-                                           .collect = transfer_collect,
-                                           .release = transfer_release,
-                                           .describe = transfer_describe};
+static const fo_wait_kind call_kind = {.name = "a socket",
+                                       .io = true,
+                                       .collect = call_collect,
+                                       .release = call_release,
+                                       .describe = call_describe};
 
-static void transfer_done(void *subject) {
-  fo_wait_complete(((transfer *)subject)->task);
+static void call_done(void *subject) {
+  fo_wait_complete(((fo_tcp_call *)subject)->task);
 }
 
 static void deadline_passed(fo_engine *engine, fo_timer *timer) {
   (void)engine;
-  transfer *call = FO_CONTAINER(timer, transfer, deadline);
+  fo_tcp_call *call = FO_CONTAINER(timer, fo_tcp_call, deadline);
   fo_stream_expire(&call->owner->stream, call->operation);
 }
 
-static void check_free(lua_State *L, const transfer *call, const char *name) {
-  const tcp *self = call->owner;
-  bool connecting = self->stream.state == FO_STREAM_CONNECTING;
+static void check_free(lua_State *L, const fo_tcp_call *call, const char *name) {
+  const fo_tcp *self = call->owner;
+  bool connecting = fo_stream_opening(&self->stream);
   if (call->operation->done || connecting)
     fo_misuse(L, "%s: the socket is busy: another task is %s it", name,
               connecting          ? "connecting"
@@ -139,7 +132,7 @@ static void check_free(lua_State *L, const transfer *call, const char *name) {
                                   : "writing to");
 }
 
-static fo_task *transfer_prepare(lua_State *L, transfer *call, const char *name) {
+static fo_task *call_prepare(lua_State *L, fo_tcp_call *call, const char *name) {
   fo_stream *stream = &call->owner->stream;
   /* The reply to what this task sent before it was cancelled must not reach the next user. */
   if (fo_wait_cancelled(L, stream->engine))
@@ -150,9 +143,9 @@ static fo_task *transfer_prepare(lua_State *L, transfer *call, const char *name)
 }
 
 /* Returns the results of the operation that has just started, now or after a wait. */
-static int transfer_finish(lua_State *L, fo_task *task, transfer *call,
-                           int (*results)(lua_State *L, tcp *self)) {
-  tcp *self = call->owner;
+static int call_finish(lua_State *L, fo_task *task, fo_tcp_call *call,
+                       int (*results)(lua_State *L, fo_tcp *self)) {
+  fo_tcp *self = call->owner;
   fo_engine *engine = self->stream.engine;
   fo_time timeout =
       self->block_timeout < self->total_timeout ? self->block_timeout : self->total_timeout;
@@ -162,57 +155,102 @@ static int transfer_finish(lua_State *L, fo_task *task, transfer *call,
     return results(L, self);
   self->unwaited = 0;
   call->results = results;
-  call->collected = false;
   call->anchor = fo_ref_take(L, engine, 1);
   call->text = fo_ref_take(L, engine, lua_gettop(L));
   call->task = task;
-  call->operation->done = transfer_done;
+  call->operation->done = call_done;
   call->operation->owner = call;
   if (call->operation->status != FO_PENDING)
     fo_wait_complete(task);
   else if (timeout != FO_NEVER)
     fo_timer_start(engine, &call->deadline, fo_after(fo_now(engine), timeout), deadline_passed);
-  return fo_wait_park(L, task, &transfer_kind, call);
+  return fo_wait_park(L, task, &call_kind, call);
 }
 
 /* connect */
 
-static int connect_results(lua_State *L, tcp *self) {
+static int connect_results(lua_State *L, fo_tcp *self) {
   int status = self->stream.sending.status;
-  if (status == 0 && self->stream.poller)
+  if (status == 0 && self->stream.poller && self->options.changed)
     fo_sockopts_apply(&self->options, self->stream.poller->descriptor);
-  return return_status(L, status);
+  return fo_tcp_return(L, status);
 }
 
-static int check_port(lua_State *L, int index) {
+int fo_tcp_check_port(lua_State *L, int index, int least, const char *call) {
   lua_Number port = lua_tonumber(L, index);
-  if (!(port >= 1 && port <= UINT16_MAX) || port != (int)port)
-    fo_expected(L, index, "socket:connect", "the port", "a whole number from 1 to 65535");
+  if (!lua_isnumber(L, index) || !(port >= least && port <= UINT16_MAX) || port != (int)port)
+    fo_expected(L, index, call, "the port",
+                least ? "a whole number from 1 to 65535" : "a whole number up to 65535");
   return (int)port;
 }
 
+static bool is_host(const char *text, size_t length) {
+  return length > 0 && length < FO_HOST_SIZE && fo_is_c_string(text, length);
+}
+
 static int tcp_connect(lua_State *L) {
-  tcp *self = check_tcp(L, "socket:connect");
+  fo_tcp *self = fo_tcp_check(L, "socket:connect");
   size_t length;
   const char *host = fo_check_string(L, 2, &length, "socket:connect", "the host");
-  int port = check_port(L, 3);
-  fo_task *task = transfer_prepare(L, &self->out, "socket:connect");
+  int port = fo_tcp_check_port(L, 3, 1, "socket:connect");
+  fo_task *task = call_prepare(L, &self->out, "socket:connect");
   check_free(L, &self->in, "socket:connect");
   if (self->finalized)
-    return return_status(L, UV_EOF);
-  if (length == 0 || !fo_is_c_string(host, length))
-    return return_status(L, UV_EAI_NONAME);
-  if (fo_stream_connect(&self->stream, host, port) == FO_PENDING)
-    snprintf(self->peer, sizeof self->peer, "%.64s port %d", host, port);
-  return transfer_finish(L, task, &self->out, connect_results);
+    return fo_tcp_return(L, UV_EOF);
+  if (!is_host(host, length))
+    return fo_tcp_return(L, UV_EAI_NONAME);
+  fo_destination to = {host, port, fo_sockopts_prepare, &self->options};
+  if (fo_stream_connect(&self->stream, &to) == FO_PENDING) {
+    memcpy(self->host, host, length + 1);
+    self->port = port;
+  }
+  return call_finish(L, task, &self->out, connect_results);
+}
+
+/* starttls */
+
+/* A caller that overlooked the failure must not go on in the clear, so the socket closes. */
+static int starttls_results(lua_State *L, fo_tcp *self) {
+  int status = self->stream.sending.status;
+  return status < 0 ? return_failure(L, self, status, true) : fo_tcp_return(L, 0);
+}
+
+static const char *check_server_name(lua_State *L, int index, const fo_tcp *self) {
+  if (!lua_toboolean(L, index))
+    return lua_isnil(L, index) ? self->host : NULL;
+  size_t length = 0;
+  const char *name = lua_type(L, index) == LUA_TSTRING ? lua_tolstring(L, index, &length) : "";
+  if (!is_host(name, length))
+    fo_expected(L, index, "socket:starttls", "server_name", "a host's name or address, or false");
+  return name;
+}
+
+static int tcp_starttls(lua_State *L) {
+  fo_tcp *self = fo_tcp_check(L, "socket:starttls");
+  lua_settop(L, 2);
+  int first = fo_tls_check_options(L, 2, "socket:starttls", "server_name");
+  const char *name = check_server_name(L, first + FO_TLS_OPTION_COUNT, self);
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  fo_task *task = call_prepare(L, &self->out, "socket:starttls");
+  check_free(L, &self->in, "socket:starttls");
+  if (self->stream.tls)
+    fo_misuse(L, "socket:starttls: the socket uses TLS already");
+  fo_bytes options = {0};
+  if (fo_tls_pack_options(L, first, &options))
+    fo_stream_start_tls(&self->stream, &options, name);
+  else
+    self->stream.sending.status = UV_ENOMEM;
+  fo_bytes_free(&options);
+  return call_finish(L, task, &self->out, starttls_results);
 }
 
 /* send */
 
-static int send_results(lua_State *L, tcp *self) {
+static int send_results(lua_State *L, fo_tcp *self) {
   int status = self->stream.sending.status;
   lua_Integer reached = self->last_index - (lua_Integer)self->stream.unsent;
-  int count = status < 0 ? return_status(L, status) : 0;
+  self->sent += reached - self->first_index + 1;
+  int count = status < 0 ? return_failure(L, self, status, false) : 0;
   lua_pushinteger(L, reached);
   return count + 1;
 }
@@ -229,17 +267,18 @@ static lua_Integer check_position(lua_State *L, int index, lua_Number absent, si
 }
 
 static int tcp_send(lua_State *L) {
-  tcp *self = check_tcp(L, "socket:send");
+  fo_tcp *self = fo_tcp_check(L, "socket:send");
   size_t size;
   const char *data = fo_check_string(L, 2, &size, "socket:send", "the data");
   lua_Integer first = check_position(L, 3, 1, size), last = check_position(L, 4, -1, size);
   lua_Integer skipped = first > 0 ? first - 1 : 0;
   last = last > (lua_Integer)size ? (lua_Integer)size : last < skipped ? skipped : last;
   lua_settop(L, 2);
-  fo_task *task = transfer_prepare(L, &self->out, "socket:send");
+  fo_task *task = call_prepare(L, &self->out, "socket:send");
+  self->first_index = skipped + 1;
   self->last_index = last;
   fo_stream_send(&self->stream, data + skipped, (size_t)(last - skipped));
-  return transfer_finish(L, task, &self->out, send_results);
+  return call_finish(L, task, &self->out, send_results);
 }
 
 /* receive */
@@ -256,7 +295,7 @@ static size_t drop_returns(fo_bytes *input, size_t length) {
   return kept;
 }
 
-static int receive_results(lua_State *L, tcp *self) {
+static int receive_results(lua_State *L, fo_tcp *self) {
   fo_stream *stream = &self->stream;
   int status = stream->receiving.status;
   if (status == UV_E2BIG || status == UV_EFBIG || status == UV_ENOMEM)
@@ -268,11 +307,12 @@ static int receive_results(lua_State *L, tcp *self) {
   bool prefixed = !lua_isnil(L, -1);
   fo_push_bytes(L, &stream->input, part.length);
   fo_bytes_consume(&stream->input, part.span);
+  self->received += (lua_Integer)part.span;
   if (prefixed)
     lua_concat(L, 2);
   if (status == 0)
     return 1;
-  return_status(L, status);
+  return_failure(L, self, status, false);
   lua_pushvalue(L, -3);
   lua_remove(L, -4);
   return 3;
@@ -295,64 +335,47 @@ static fo_pattern check_pattern(lua_State *L, int index, size_t *count) {
 }
 
 static int tcp_receive(lua_State *L) {
-  tcp *self = check_tcp(L, "socket:receive");
+  fo_tcp *self = fo_tcp_check(L, "socket:receive");
   lua_settop(L, 3);
   size_t count = 0, prefix = 0;
   fo_pattern pattern = check_pattern(L, 2, &count);
   if (!lua_isnil(L, 3))
     fo_check_string(L, 3, &prefix, "socket:receive", "the prefix");
-  fo_task *task = transfer_prepare(L, &self->in, "socket:receive");
+  fo_task *task = call_prepare(L, &self->in, "socket:receive");
   fo_stream_receive(&self->stream, pattern, count > prefix ? count - prefix : 0);
-  return transfer_finish(L, task, &self->in, receive_results);
+  return call_finish(L, task, &self->in, receive_results);
 }
 
-/* The calls that never wait */
-
-static int tcp_settimeout(lua_State *L) {
-  tcp *self = check_tcp(L, "socket:settimeout");
-  bool none = lua_isnoneornil(L, 2) || lua_tonumber(L, 2) < 0;
-  fo_time timeout = none ? FO_NEVER : fo_check_duration(L, 2, "socket:settimeout", "the timeout");
-  const char *mode = lua_isnoneornil(L, 3) ? "b" : lua_tostring(L, 3);
-  if (!mode || (mode[0] != 'b' && mode[0] != 't'))
-    fo_expected(L, 3, "socket:settimeout", "the mode", "\"b\" or \"t\"");
-  *(mode[0] == 'b' ? &self->block_timeout : &self->total_timeout) = timeout;
-  return return_status(L, 0);
-}
-
-static int tcp_setoption(lua_State *L) {
-  tcp *self = check_tcp(L, "socket:setoption");
-  fo_sockopts_check(L, 2, &self->options);
-  const fo_poller *connection = self->stream.poller;
-  return return_status(L,
-                       connection ? fo_sockopts_apply(&self->options, connection->descriptor) : 0);
-}
+/* Closing */
 
 static int tcp_shutdown(lua_State *L) {
   static const char *const directions[] = {
       [SHUT_RD] = "receive", [SHUT_WR] = "send", [SHUT_RDWR] = "both", NULL};
-  tcp *self = check_tcp(L, "socket:shutdown");
-  int direction = luaL_checkoption(L, 2, "both", directions);
-  const fo_poller *connection = self->stream.poller;
-  return return_status(L,
-                       connection && shutdown(connection->descriptor, direction) == 0 ? 0 : UV_EOF);
+  fo_tcp *self = fo_tcp_check(L, "socket:shutdown");
+  int status = fo_stream_shutdown(&self->stream, luaL_checkoption(L, 2, "both", directions));
+  fo_loop_nudge(self->stream.engine);
+  return fo_tcp_return(L, status);
 }
 
 static void close_from_lua(fo_stream *stream) {
   fo_loop_check_fork(stream->engine);
   bool open = stream->state != FO_STREAM_CLOSED;
+  /* A message that is cut short must not look complete to the peer. */
+  if (stream->state == FO_STREAM_TLS && stream->unsent == 0)
+    fo_tls_shutdown(stream->tls);
   fo_stream_close(stream);
   if (open)
     fo_loop_nudge(stream->engine);
 }
 
 static int tcp_close(lua_State *L) {
-  tcp *self = fo_check_object(L, 1, &tcp_class, "socket:close", "self");
+  fo_tcp *self = fo_check_object(L, 1, &tcp_class, "socket:close", "self");
   close_from_lua(&self->stream);
-  return return_status(L, 0);
+  return fo_tcp_return(L, 0);
 }
 
 static int tcp_finalize(lua_State *L) {
-  tcp *self = fo_object_test(L, 1, &tcp_class);
+  fo_tcp *self = fo_object_test(L, 1, &tcp_class);
   if (self) {
     self->finalized = true;
     close_from_lua(&self->stream);
@@ -364,20 +387,46 @@ static int tcp_new(lua_State *L) {
   fo_engine *engine = fo_engine_of(L);
   if (!lua_isnoneornil(L, 1))
     fo_misuse(L, "fanout.tcp: it takes no arguments; call socket:connect(host, port) next");
-  tcp *self = fo_object_new(L, &tcp_class, sizeof *self);
+  fo_tcp *self = fo_object_new(L, &tcp_class, sizeof *self);
   fo_stream_init(&self->stream, engine);
   fo_sockopts_init(&self->options);
-  self->in = (transfer){.owner = self, .operation = &self->stream.receiving};
-  self->out = (transfer){.owner = self, .operation = &self->stream.sending};
+  self->in = (fo_tcp_call){.owner = self, .operation = &self->stream.receiving};
+  self->out = (fo_tcp_call){.owner = self, .operation = &self->stream.sending};
   self->block_timeout = self->total_timeout = FO_NEVER;
+  self->made_at = fo_now(engine);
   return 1;
 }
 
-static const fo_function methods[] = {
-    {"connect", tcp_connect, true},      {"send", tcp_send, true},
-    {"receive", tcp_receive, true},      {"settimeout", tcp_settimeout, false},
-    {"setoption", tcp_setoption, false}, {"shutdown", tcp_shutdown, false},
-    {"close", tcp_close, false},         {0}};
+/* LuaSocket's `gettime`, for its adapter. */
+static int time_of_day(lua_State *L) {
+  uv_timeval64_t time;
+  uv_gettimeofday(&time);
+  lua_pushnumber(L, (double)time.tv_sec + time.tv_usec / 1e6);
+  return 1;
+}
+
+static const fo_function methods[] = {{"connect", tcp_connect, true},
+                                      {"setpeername", tcp_connect, true},
+                                      {"starttls", tcp_starttls, true},
+                                      {"send", tcp_send, true},
+                                      {"receive", tcp_receive, true},
+                                      {"shutdown", tcp_shutdown, false},
+                                      {"close", tcp_close, false},
+                                      {"setsockname", fo_tcp_bind, false},
+                                      {"bind", fo_tcp_bind, false},
+                                      {"dirty", fo_tcp_dirty, false},
+                                      {"getfamily", fo_tcp_getfamily, false},
+                                      {"getfd", fo_tcp_getfd, false},
+                                      {"getoption", fo_tcp_getoption, false},
+                                      {"getpeername", fo_tcp_getpeername, false},
+                                      {"getsockname", fo_tcp_getsockname, false},
+                                      {"getstats", fo_tcp_getstats, false},
+                                      {"gettimeout", fo_tcp_gettimeout, false},
+                                      {"peer_certificate", fo_tcp_peer_certificate, false},
+                                      {"setoption", fo_tcp_setoption, false},
+                                      {"setstats", fo_tcp_setstats, false},
+                                      {"settimeout", fo_tcp_settimeout, false},
+                                      {0}};
 
 static const fo_function metamethods[] = {
     {"__gc", tcp_finalize, false}, {"__close", tcp_close, false}, {0}};
@@ -385,7 +434,9 @@ static const fo_function metamethods[] = {
 static const fo_class tcp_class = {"fanout.socket", methods, metamethods};
 
 void fo_tcp_open(lua_State *L, fo_engine *engine) {
-  static const fo_function functions[] = {{"tcp", tcp_new, false}, {0}};
+  static const fo_function functions[] = {
+      {"tcp", tcp_new, false}, {"time_of_day", time_of_day, false}, {0}};
   fo_class_define(L, engine, &tcp_class);
   fo_bind(L, engine, functions);
+  fo_process_open(L, engine);
 }
