@@ -41,7 +41,7 @@ describe("the LuaSocket adapter", function()
     it("closes the connection of a command that timed out", function()
       local source = [[
         local client, observer = connect(), connect()
-        kit.fails("timeout", fanout.timeout(0.05, client.blpop, client, "nothing", 0))
+        kit.fails("timeout", fanout.timeout(0.05, pcall, client.blpop, client, "nothing", 0))
         process.wait_for("Redis to notice", function()
           return observer:info("clients").clients.blocked_clients == "0"
         end)

@@ -7,7 +7,6 @@
 
 #include "bind/ref.h"
 #include "io/net/tcp_state.h"
-#include "io/process/process.h"
 #include "io/text.h"
 #include "sched/sched.h"
 #include "tls/options.h"
@@ -438,5 +437,4 @@ void fo_tcp_open(lua_State *L, fo_engine *engine) {
       {"tcp", tcp_new, false}, {"time_of_day", time_of_day, false}, {0}};
   fo_class_define(L, engine, &tcp_class);
   fo_bind(L, engine, functions);
-  fo_process_open(L, engine);
 }
