@@ -124,7 +124,7 @@ local function changed_environment(changes)
     end
   end
   for _, entry in ipairs(native.environment()) do
-    if rawget(changes, entry:match("^[^=]*")) == nil then
+    if changes[entry:match("^[^=]*")] == nil then
       entries[#entries + 1] = entry
     end
   end
@@ -184,7 +184,8 @@ local function supervise_in_time(call)
   if call.child and fanout.is_error(err, "timeout") then
     local stdout, stderr = call.child:output()
     local message = ("%s did not end within %g s"):format(call.argv[1], seconds)
-    return nil, fanout.error("timeout", message, { stdout = stdout, stderr = stderr })
+    local fields = { stdout = stdout, stderr = stderr, timeout = seconds }
+    return nil, fanout.error("timeout", message, fields)
   end
   return ok, err
 end
@@ -254,7 +255,7 @@ function process.run(argv, opts)
   ---@type fanout.process.Call
   local call = {
     argv = to_words(argv),
-    environment = opts.env and changed_environment(opts.env),
+    environment = opts.env and changed_environment(check.flatten(opts.env)),
     opts = opts,
   }
   local began = fanout.now()
