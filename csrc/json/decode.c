@@ -15,20 +15,9 @@
 /* The stack is grown once for this many levels. Each holds a table and a key. */
 enum { LEVELS_AT_ONCE = 8, SLOTS_AT_ONCE = 2 * LEVELS_AT_ONCE + LUA_MINSTACK };
 
-/* The same keys come again and again, and copying one from the stack is much cheaper than having
- * Lua intern it. That pays in a document of more than a few records. */
-enum { KEY_BITS = 7, KEY_SLOTS = 1 << KEY_BITS, WORDS_TO_REPEAT = 128 };
-
-typedef struct known_key {
-  uint64_t start; /* its first eight bytes, padded with zeros */
-  size_t length;
-  const char *text; /* NULL in an empty slot */
-} known_key;
-
 typedef struct builder {
   fo_json_document document;
-  int array_metatable; /* its place on the stack, below the Lua strings of the known keys */
-  known_key *keys;     /* KEY_SLOTS of them, or NULL */
+  int array_metatable; /* its place on the stack */
 } builder;
 
 static void push_signed(lua_State *L, int64_t number) {
@@ -70,31 +59,6 @@ static inline void push_string(lua_State *L, const builder *build, fo_json_node 
   size_t length;
   const char *text = fo_json_string(&build->document, node, &length);
   lua_pushlstring(L, text, length);
-}
-
-static inline void push_key(lua_State *L, const builder *build, fo_json_node node) {
-  static const char MASKS[] = "\xFF\xFF\xFF\xFF\xFF\xFF\xFF\xFF\0\0\0\0\0\0\0";
-  if (!build->keys) {
-    push_string(L, build, node);
-    return;
-  }
-  known_key key;
-  uint64_t mask;
-  key.text = fo_json_string(&build->document, node, &key.length);
-  memcpy(&key.start, key.text, sizeof key.start); /* simdjson pads its strings */
-  memcpy(&mask, MASKS + (key.length < sizeof mask ? sizeof mask - key.length : 0), sizeof mask);
-  key.start &= mask;
-
-  int slot = (int)((key.start + key.length) * 0x9E3779B97F4A7C15U >> (64 - KEY_BITS));
-  known_key *known = &build->keys[slot];
-  int place = build->array_metatable + 1 + slot;
-  if (known->start != key.start || known->length != key.length || !known->text ||
-      (key.length > sizeof mask && memcmp(known->text, key.text, key.length) != 0)) {
-    lua_pushlstring(L, key.text, key.length);
-    lua_replace(L, place);
-    *known = key;
-  }
-  lua_pushvalue(L, place);
 }
 
 /* NOLINTBEGIN(misc-no-recursion): the parser has limited the depth */
@@ -145,7 +109,7 @@ static fo_json_node push_table(lua_State *L, const builder *build, fo_json_node 
     assert(fo_json_type(node) == FO_JSON_OBJECT);
     lua_createtable(L, 0, fo_json_count(node++));
     while (node < close) {
-      push_key(L, build, node);
+      push_string(L, build, node);
       node = push_value(L, build, node + 1, depth);
       lua_rawset(L, -3);
     }
@@ -157,21 +121,13 @@ static fo_json_node push_table(lua_State *L, const builder *build, fo_json_node 
 static builder start(lua_State *L, const fo_json_document *document) {
   luaL_checkstack(L, SLOTS_AT_ONCE, NULL);
   fo_json_push_array_metatable(L);
-  return (builder){*document, lua_gettop(L), NULL};
+  return (builder){*document, lua_gettop(L)};
 }
 
 void fo_json_push_document(lua_State *L, const fo_json_document *document) {
   builder build = start(L, document);
-  fo_json_node root = fo_json_root(document);
-  known_key keys[KEY_SLOTS];
-  if (fo_json_next(document, root) - root > WORDS_TO_REPEAT) {
-    build.keys = memset(keys, 0, sizeof keys);
-    luaL_checkstack(L, KEY_SLOTS + SLOTS_AT_ONCE, NULL);
-    lua_settop(L, build.array_metatable + KEY_SLOTS);
-  }
-  push_value(L, &build, root, 0);
+  push_value(L, &build, fo_json_root(document), 0);
   lua_replace(L, build.array_metatable);
-  lua_settop(L, build.array_metatable);
 }
 
 void fo_json_push_picks(lua_State *L, const fo_json_document *document, int picks) {
