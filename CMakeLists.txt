@@ -45,6 +45,8 @@ fanout_link(libuv 1.44.2 libuv1-dev libuv-devel)
 fanout_link(libcurl 7.88 libcurl4-openssl-dev libcurl-devel)
 fanout_link(openssl 1.1.1 libssl-dev openssl-devel)
 fanout_link(nettle 3.4 nettle-dev nettle-devel)
+fanout_link(libidn2 2.0 libidn2-dev libidn2-devel)
+fanout_link(libdeflate 1.8 libdeflate-dev libdeflate-devel)
 fanout_link(simdjson 3.0 libsimdjson-dev simdjson-devel)
 fanout_link(zlib 1.2 zlib1g-dev zlib-devel)
 

@@ -22,6 +22,7 @@ is_present() {
     libcurl4-openssl-dev) pkg-config libcurl ;;
     nettle-dev) pkg-config nettle ;;
     libsimdjson-dev) pkg-config simdjson ;;
+    libidn2-dev | libdeflate-dev) pkg-config "${1%-dev}" ;;
     libssl-dev) pkg-config openssl ;;
     zlib1g-dev) pkg-config zlib ;;
     libbrotli-dev) pkg-config libbrotlidec ;;

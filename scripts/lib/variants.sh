@@ -24,7 +24,7 @@ packages_for() {
   local variant
   {
     printf '%s\n' build-essential cmake pkg-config libuv1-dev libcurl4-openssl-dev nettle-dev \
-      libssl-dev libsimdjson-dev zlib1g-dev libbrotli-dev libzstd-dev
+      libssl-dev libidn2-dev libdeflate-dev libsimdjson-dev zlib1g-dev libbrotli-dev libzstd-dev
     for variant; do
       case $variant in
         luajit*) printf '%s\n' luajit libluajit-5.1-dev ;;&

@@ -19,6 +19,8 @@ describe("the C module", function()
     libuv = "libuv1-dev",
     libcurl = "libcurl4-openssl-dev",
     nettle = "nettle-dev",
+    libidn2 = "libidn2-dev",
+    libdeflate = "libdeflate-dev",
     simdjson = "libsimdjson-dev",
     zlib = "zlib1g-dev",
   }
