@@ -1,5 +1,6 @@
 -- Random values survive encoding and decoding. SEED picks other ones.
 local json = require("fanout.json")
+local same = require("spec.support.same_json")
 
 local SEED, VALUES = tonumber(os.getenv("SEED")) or 1, 1500
 
@@ -66,23 +67,6 @@ local function generate(depth, pointer, places)
   end
   places[pointer] = value
   return value
-end
-
-local function same(a, b)
-  if type(a) ~= "table" or type(b) ~= "table" then
-    return a == b
-  end
-  for key in pairs(b) do
-    if a[key] == nil then
-      return false
-    end
-  end
-  for key in pairs(a) do
-    if not same(a[key], b[key]) then
-      return false
-    end
-  end
-  return getmetatable(a) == getmetatable(b)
 end
 
 describe("a random value", function()
