@@ -232,9 +232,9 @@ local function conclude(call, elapsed)
     return nil, err
   end
   local stdout, stderr = call.child:output()
-  ---@type table
-  local result = { stdout = stdout, stderr = stderr, elapsed = elapsed }
   local exited = type(outcome) == "number"
+  ---@type table<string, any>
+  local result = { stdout = stdout, stderr = stderr, elapsed = elapsed }
   result[exited and "code" or "signal"] = outcome
   if exited and accepts(opts.accept or 0, result.code) then
     return result

@@ -28,7 +28,8 @@ static bool has_unsent_tls(const fo_stream *stream) {
 
 static ssize_t read_some(fo_stream *stream, char *room, size_t size) {
   if (stream->tls) {
-    ssize_t got = fo_tls_read(stream->tls, room, size);
+    assert(size >= FO_TLS_RECORD_SIZE);
+    ssize_t got = fo_tls_read(stream->tls, room);
     stream->drained = got < FO_TLS_RECORD_SIZE;
     if (has_unsent_tls(stream))
       watch(stream, UV_WRITABLE);

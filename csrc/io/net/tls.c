@@ -163,8 +163,7 @@ int fo_tls_handshake(fo_tls_session *session) {
   return status > 0 ? 0 : status == 0 ? UV_ECONNRESET : status;
 }
 
-ssize_t fo_tls_read(fo_tls_session *session, char *room, size_t size) {
-  assert(size >= FO_TLS_RECORD_SIZE);
+ssize_t fo_tls_read(fo_tls_session *session, char room[FO_TLS_RECORD_SIZE]) {
   if (begin_call(session) < 0)
     return session->failure;
   return conclude(session, SSL_read(session->ssl, room, FO_TLS_RECORD_SIZE));

@@ -9,7 +9,8 @@
 #include "base/buffer.h"
 #include "sched/engine.h"
 
-/* The most that one read gives. With this much room, nothing stays hidden from the poller. */
+/* The most that one read gives. It gives a whole record, so nothing stays hidden from the poller.
+ */
 enum { FO_TLS_RECORD_SIZE = 16 << 10 };
 
 enum { FO_HOST_SIZE = 256 };
@@ -29,7 +30,7 @@ void fo_tls_session_free(fo_tls_session **session);
 int fo_tls_handshake(fo_tls_session *session);
 
 /* Returns a count, or 0 at an end that the peer announced. Any other end is UV_ECONNRESET. */
-ssize_t fo_tls_read(fo_tls_session *session, char *room, size_t size);
+ssize_t fo_tls_read(fo_tls_session *session, char room[FO_TLS_RECORD_SIZE]);
 
 /* Returns how many of the bytes it took. */
 ssize_t fo_tls_write(fo_tls_session *session, const char *bytes, size_t size);

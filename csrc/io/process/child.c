@@ -209,7 +209,7 @@ static void exited(void *owner, int events) {
   fo_child *child = owner;
   if (!fo_sys_process_reap(&child->process))
     return;
-  bool awaited = child->wake != NULL;
+  bool awaited = child->owner && child->wake;
   forget_program(child);
   if (awaited)
     fo_child_await(child, child->wake);

@@ -17,7 +17,7 @@ local function load_or_make(name)
   if not found then
     package.loaded[name] = {}
   end
-  return require(name)
+  return (require(name))
 end
 
 -- LuaSocket's `protect` is in C, where LuaJIT cannot yield. It knows only the errors of its own

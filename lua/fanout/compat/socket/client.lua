@@ -6,6 +6,7 @@ local fanout = require("fanout")
 ---@field options table<string, any> those that were set, for `listen`
 ---@field address? string as given to `bind`, like `port`
 ---@field port? integer|string
+---@field close fun(self: fanout.compat.Client): 1
 ---@field kind "master"|"client"
 ---@field make_server? fun(family: "inet4"|"inet6"): table?, string? LuaSocket's own constructor
 local methods = {}
