@@ -1,23 +1,51 @@
-/* The body of a call's response on its way from the transport: decoded, counted, hashed, and put in
- * memory or in the draft. These may run inside libcurl, so they only note a failure in the call and
- * return FO_STOP, as they also do, with `cut` set, for an unwanted body that is too long. */
+/* A response's body on its way from the transport: decoded, counted, hashed and held for its
+ * reader.
+ */
 #ifndef FO_HTTP_BODY_H
 #define FO_HTTP_BODY_H
 
-#include "http/call.h"
+#include "base/sha256.h"
+#include "http/buffer_cache.h"
+#include "http/decoder.h"
 
-/* Call when the head is complete. */
-fo_intake fo_body_begin(fo_call *call, fo_fate fate);
+typedef enum fo_body_status {
+  FO_BODY_OK,
+  FO_BODY_TOO_LARGE, /* what fits the limit has been kept */
+  FO_BODY_CORRUPT,
+  FO_BODY_TRUNCATED,
+  FO_BODY_NO_MEMORY
+} fo_body_status;
 
-fo_intake fo_body_take(fo_call *call, const char *bytes, size_t size);
+/* Its owner sets the first group of fields before the first byte. */
+typedef struct fo_body {
+  fo_buffer_cache *cache;
+  int64_t limit; /* of decoded bytes */
+  size_t window; /* how many may be unread before it is full; 0 if it is read only when whole */
+  fo_decoder *decoder;       /* or NULL */
+  struct sha256_ctx *digest; /* or NULL */
 
-/* Whether the reader, or the disk, has to catch up. */
-bool fo_body_full(const fo_call *call);
+  fo_bytes bytes; /* decoded and unread */
+  int64_t size;   /* decoded so far */
+  size_t backlog; /* taken since the decoder last ran dry */
+} fo_body;
 
-/* Decodes what has been taken, until there is none left or the body is full. */
-fo_intake fo_body_unpack(fo_call *call);
+/* Makes room for a body that is said to have this size. */
+void fo_body_expect(fo_body *body, int64_t size);
 
-/* The last checks, once all has been taken and unpacked. */
-fo_intake fo_body_end(fo_call *call);
+fo_body_status fo_body_take(fo_body *body, const char *bytes, size_t size);
+
+static inline bool fo_body_full(const fo_body *body) {
+  return body->window && fo_bytes_size(&body->bytes) >= body->window;
+}
+
+/* Decodes what has been taken, until there is no backlog or the body is full. Once the input has
+ * `ended`, it must decode to a whole body. */
+fo_body_status fo_body_decode(fo_body *body, bool ended);
+
+/* Frees the decoder. What has been decoded stays. */
+void fo_body_stop(fo_body *body);
+
+/* Empties it, and keeps the cache. */
+void fo_body_reset(fo_body *body);
 
 #endif

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #define ZLIB_CONST
+#include <libdeflate.h>
 #include <zlib.h>
 
 #ifdef FO_BROTLI
@@ -11,9 +12,6 @@
 #ifdef FO_ZSTD
 #include <zstd.h>
 #endif
-
-#include "http/text.h"
-#include "http/url.h"
 
 enum {
   MOST_LAYERS = 4,
@@ -157,8 +155,8 @@ static const coding *find_coding(const char *name, size_t size) {
 /* Codings are listed in the order they were applied, so each becomes the source of the one before.
  * Other words, such as "identity" or a misplaced "utf-8", are passed over. */
 static const char *add_layers(const fo_field *field, fo_decoder **place) {
-  const char *end = field->value + field->value_size;
-  for (const char *word = field->value, *next = word; word < end; word = ++next) {
+  const char *end = field->value.at + field->value.size;
+  for (const char *word = field->value.at, *next = word; word < end; word = ++next) {
     while (next < end && *next != ',' && !fo_is_blank(*next))
       next++;
     const coding *found = find_coding(word, (size_t)(next - word));
@@ -186,7 +184,7 @@ const char *fo_decoder_new(const fo_head *head, fo_decoder **made) {
   fo_field field;
   *made = NULL;
   for (size_t cursor = 0; !problem && fo_head_next(head, &cursor, &field);) {
-    if (fo_is_word(field.name, field.name_size, "content-encoding"))
+    if (fo_field_is(&field, "content-encoding"))
       problem = add_layers(&field, made);
   }
   if (problem) {
@@ -244,6 +242,30 @@ bool fo_decoder_read(fo_decoder *decoder, char *out, size_t *size) {
       return true;
     decoder->input.end += got;
   }
+}
+
+size_t fo_decoder_guess(const fo_decoder *decoder) {
+  const uint8_t *in = (const uint8_t *)fo_bytes_first(&decoder->input);
+  size_t size = fo_bytes_size(&decoder->input);
+  if (decoder->source || decoder->state || decoder->coding->step != step_zlib || size < 4 ||
+      *in != 0x1f)
+    return 0;
+  in += size - 4;
+  return in[0] | (size_t)in[1] << 8 | (size_t)in[2] << 16 | (size_t)in[3] << 24;
+}
+
+bool fo_decoder_read_all(fo_decoder *decoder, char *out, size_t size) {
+  struct libdeflate_decompressor *inflater = libdeflate_alloc_decompressor();
+  size_t held = fo_bytes_size(&decoder->input);
+  size_t taken = 0;
+  bool done = inflater &&
+              libdeflate_gzip_decompress_ex(inflater, fo_bytes_first(&decoder->input), held, out,
+                                            size, &taken, NULL) == LIBDEFLATE_SUCCESS &&
+              taken == held;
+  libdeflate_free_decompressor(inflater);
+  if (done)
+    fo_bytes_clear(&decoder->input);
+  return done;
 }
 
 bool fo_decoder_whole(const fo_decoder *decoder) {

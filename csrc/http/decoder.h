@@ -25,6 +25,12 @@ bool fo_decoder_write(fo_decoder *decoder, const char *bytes, size_t size);
  * the data is corrupt. */
 bool fo_decoder_read(fo_decoder *decoder, char *out, size_t *size);
 
+/* A short cut for gzip that has arrived whole before any read, which is some three times as fast.
+ * The first gives the decoded size that the data claims, or 0 if the short cut does not apply. If
+ * the second cannot fill exactly that, it returns false, and fo_decoder_read takes over. */
+size_t fo_decoder_guess(const fo_decoder *decoder);
+bool fo_decoder_read_all(fo_decoder *decoder, char *out, size_t size);
+
 /* Whether the input may end here. */
 bool fo_decoder_whole(const fo_decoder *decoder);
 

@@ -1,4 +1,4 @@
-/* Why a call failed. All but the first and the last are kinds of engine error. */
+/* Why a call failed. lua/results.c gives each its kind of engine error. */
 #ifndef FO_HTTP_FAILURE_H
 #define FO_HTTP_FAILURE_H
 
@@ -15,6 +15,7 @@ typedef enum fo_http_failure {
   FO_HTTP_FAILURE_INVALID,
   FO_HTTP_FAILURE_IO,
   FO_HTTP_FAILURE_ABORTED,
+  FO_HTTP_FAILURE_EXPIRED, /* one of the call's own timeouts */
   FO_HTTP_FAILURE_MEMORY
 } fo_http_failure;
 

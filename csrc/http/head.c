@@ -1,23 +1,18 @@
 #include "http/head.h"
 
-#include <curl/curl.h>
-
-#include "http/text.h"
-
-/* Stored, unaligned, in front of each field's name and value. */
+/* Stored, unaligned, in front of each field's name as sent, its name in lower case, and its value.
+ */
 typedef struct sizes {
   uint32_t name, value;
 } sizes;
 
-enum { LONGEST_RETRY_AFTER = 365 * 24 * 3600 };
-
-static void trim(const char **text, size_t *size) {
-  while (*size && fo_is_blank(**text)) {
-    ++*text;
-    --*size;
-  }
-  while (*size && fo_is_blank((*text)[*size - 1]))
-    --*size;
+/* A CR or NUL inside a value becomes a space, so that the value is safe to send on. There must be
+ * room for one byte more. */
+static void copy_value(char *to, fo_slice value) {
+  memcpy(to, value.at, value.size);
+  to[value.size] = '\0';
+  for (size_t at = 0; (at += strcspn(to + at, "\r\n")) < value.size;)
+    to[at] = ' ';
 }
 
 static fo_head_step read_status(fo_head *head, const char *line, size_t size) {
@@ -36,35 +31,28 @@ static fo_head_step read_status(fo_head *head, const char *line, size_t size) {
     head->status = 10 * head->status + (line[at] - '0');
   if (head->status < 100 || head->status > 999)
     return FO_HEAD_MALFORMED;
+  fo_slice reason = fo_slice_trim((fo_slice){line + at, size - at});
+  reason.size = reason.size < sizeof head->reason ? reason.size : sizeof head->reason - 1;
+  copy_value(head->reason, reason);
   head->state = FO_HEAD_FIELDS;
   head->count = 0;
   fo_bytes_clear(&head->fields);
   return FO_HEAD_MORE;
 }
 
-/* A CR or NUL inside a value becomes a space, so that the value is safe to send on. There must be
- * room for one byte more. */
-static void copy_value(char *to, const char *value, size_t size) {
-  memcpy(to, value, size);
-  to[size] = '\0';
-  for (size_t at = 0; (at += strcspn(to + at, "\r\n")) < size;)
-    to[at] = ' ';
-}
-
-static fo_head_step read_folded(fo_head *head, const char *line, size_t size) {
-  trim(&line, &size);
-  if (!head->count || !size)
+static fo_head_step read_folded(fo_head *head, fo_slice line) {
+  if (!head->count || !line.size)
     return FO_HEAD_MORE;
-  char *next = fo_bytes_reserve(&head->fields, size + 2);
+  char *next = fo_bytes_reserve(&head->fields, line.size + 2);
   if (!next)
     return FO_HEAD_NO_MEMORY;
   sizes last;
   memcpy(&last, head->fields.memory + head->last, sizeof last);
   size_t gap = last.value > 0;
   *next = ' ';
-  copy_value(next + gap, line, size);
-  head->fields.end += gap + size;
-  last.value += (uint32_t)(gap + size);
+  copy_value(next + gap, line);
+  head->fields.end += gap + line.size;
+  last.value += (uint32_t)(gap + line.size);
   memcpy(head->fields.memory + head->last, &last, sizeof last);
   return FO_HEAD_MORE;
 }
@@ -73,30 +61,28 @@ static fo_head_step read_field(fo_head *head, const char *line, size_t size) {
   const char *colon = memchr(line, ':', size);
   if (!colon)
     return FO_HEAD_MORE;
-  size_t name_size = (size_t)(colon - line);
-  const char *value = colon + 1;
-  size_t value_size = size - name_size - 1;
-  trim(&line, &name_size);
-  trim(&value, &value_size);
+  fo_slice name = fo_slice_trim((fo_slice){line, (size_t)(colon - line)});
+  fo_slice value = fo_slice_trim((fo_slice){colon + 1, (size_t)(line + size - colon - 1)});
 
-  sizes field = {(uint32_t)name_size, (uint32_t)value_size};
-  char *next = fo_bytes_reserve(&head->fields, sizeof field + name_size + value_size + 1);
+  sizes field = {(uint32_t)name.size, (uint32_t)value.size};
+  char *next = fo_bytes_reserve(&head->fields, sizeof field + 2 * name.size + value.size + 1);
   if (!next)
     return FO_HEAD_NO_MEMORY;
   memcpy(next, &field, sizeof field);
-  next += sizeof field;
-  bool token = name_size > 0;
-  for (size_t i = 0; i < name_size; i++) {
-    next[i] = fo_lower(line[i]);
+  memcpy(next + sizeof field, name.at, name.size);
+  next += sizeof field + name.size;
+  bool token = name.size > 0;
+  for (size_t i = 0; i < name.size; i++) {
+    next[i] = fo_lower(name.at[i]);
     token &= (next[i] >= 'a' && next[i] <= 'z') || next[i] == '-';
   }
-  if (!token && !fo_is_token(line, name_size))
+  if (!token && !fo_is_token(name.at, name.size))
     return FO_HEAD_MORE;
   if (head->count == FO_HEAD_FIELD_LIMIT)
     return FO_HEAD_TOO_LARGE;
-  copy_value(next + name_size, value, value_size);
+  copy_value(next + name.size, value);
   head->last = head->fields.end;
-  head->fields.end += sizeof field + name_size + value_size;
+  head->fields.end += sizeof field + 2 * name.size + value.size;
   head->count++;
   return FO_HEAD_MORE;
 }
@@ -112,7 +98,8 @@ fo_head_step fo_head_feed(fo_head *head, const char *line, size_t size) {
   if (head->state == FO_HEAD_STATUS)
     return read_status(head, line, size);
   if (size)
-    return fo_is_blank(*line) ? read_folded(head, line, size) : read_field(head, line, size);
+    return fo_is_blank(*line) ? read_folded(head, fo_slice_trim((fo_slice){line, size}))
+                              : read_field(head, line, size);
   head->state = head->status < 200 ? FO_HEAD_STATUS : FO_HEAD_COMPLETE;
   return head->state == FO_HEAD_COMPLETE ? FO_HEAD_ENDED : FO_HEAD_MORE;
 }
@@ -122,33 +109,34 @@ bool fo_head_next(const fo_head *head, size_t *cursor, fo_field *field) {
     return false;
   sizes stored;
   memcpy(&stored, head->fields.memory + *cursor, sizeof stored);
-  field->name = head->fields.memory + *cursor + sizeof stored;
-  field->name_size = stored.name;
-  field->value = field->name + stored.name;
-  field->value_size = stored.value;
-  *cursor += sizeof stored + stored.name + stored.value;
+  field->sent_name = head->fields.memory + *cursor + sizeof stored;
+  field->name = (fo_slice){field->sent_name + stored.name, stored.name};
+  field->value = (fo_slice){field->name.at + stored.name, stored.value};
+  *cursor += sizeof stored + 2 * field->name.size + stored.value;
   return true;
 }
 
-bool fo_head_find(const fo_head *head, const char *name, fo_field *field) {
-  size_t size = strlen(name);
-  for (size_t cursor = 0; fo_head_next(head, &cursor, field);) {
-    if (field->name_size == size && memcmp(field->name, name, size) == 0)
+bool fo_head_find(const fo_head *head, const char *name, fo_slice *value) {
+  fo_field field;
+  for (size_t cursor = 0; fo_head_next(head, &cursor, &field);) {
+    if (fo_field_is(&field, name)) {
+      *value = field.value;
       return true;
+    }
   }
   return false;
 }
 
-/* A value of digits only, held at `most`; otherwise -1. */
-static int64_t read_number(const fo_field *field, int64_t most) {
+/* Digits only, held at the largest size; otherwise -1. */
+static int64_t read_size(fo_slice text) {
   int64_t number = 0;
-  for (size_t i = 0; i < field->value_size; i++) {
-    if (!fo_is_digit(field->value[i]))
+  for (size_t i = 0; i < text.size; i++) {
+    if (!fo_is_digit(text.at[i]))
       return -1;
-    int digit = field->value[i] - '0';
-    number = number > (most - digit) / 10 ? most : 10 * number + digit;
+    int digit = text.at[i] - '0';
+    number = number > (INT64_MAX - digit) / 10 ? INT64_MAX : 10 * number + digit;
   }
-  return field->value_size ? number : -1;
+  return text.size ? number : -1;
 }
 
 int64_t fo_head_body_size(const fo_head *head) {
@@ -157,42 +145,15 @@ int64_t fo_head_body_size(const fo_head *head) {
   int64_t size = -1;
   fo_field field;
   for (size_t cursor = 0; fo_head_next(head, &cursor, &field);) {
-    if (fo_is_word(field.name, field.name_size, "content-length"))
-      size = read_number(&field, INT64_MAX);
-    else if (fo_is_word(field.name, field.name_size, "transfer-encoding"))
+    if (fo_field_is(&field, "content-length"))
+      size = read_size(field.value);
+    else if (fo_field_is(&field, "transfer-encoding"))
       return -1;
   }
   return size;
 }
 
-/* Each of HTTP's three date formats starts with a day's name and has a time; libcurl's parser alone
- * would also take a bare number for a date. */
-static int64_t read_date(const fo_field *field) {
-  char text[64];
-  if (field->value_size >= sizeof text || !memchr(field->value, ':', field->value_size) ||
-      fo_is_digit(*field->value) || !fo_is_alphanumeric(*field->value))
-    return -1;
-  memcpy(text, field->value, field->value_size);
-  text[field->value_size] = '\0';
-  return curl_getdate(text, NULL);
-}
-
-int64_t fo_head_retry_after(const fo_head *head, int64_t now) {
-  fo_field field;
-  if (!fo_head_find(head, "retry-after", &field))
-    return -1;
-  int64_t seconds = read_number(&field, LONGEST_RETRY_AFTER);
-  if (seconds >= 0)
-    return seconds;
-  int64_t date = read_date(&field);
-  if (date < 0)
-    return -1;
-  if (date <= now)
-    return 0;
-  return date - now < LONGEST_RETRY_AFTER ? date - now : LONGEST_RETRY_AFTER;
-}
-
 void fo_head_reset(fo_head *head) {
-  fo_bytes_clear(&head->fields);
+  fo_bytes_recycle(&head->fields);
   *head = (fo_head){.fields = head->fields};
 }

@@ -5,7 +5,7 @@
 
 #include <stdint.h>
 
-#include "base/buffer.h"
+#include "http/text.h"
 
 enum { FO_HEAD_BYTE_LIMIT = 256 << 10, FO_HEAD_FIELD_LIMIT = 1000 };
 #define FO_HEAD_LIMIT_TEXT "256 KiB or 1000 fields"
@@ -20,12 +20,13 @@ typedef struct fo_head {
   size_t received;
   size_t last; /* where in `fields` the newest one starts */
   fo_bytes fields;
+  char reason[64]; /* the status line's phrase, cut to fit */
 } fo_head;
 
 typedef struct fo_field {
-  const char *name; /* in lower case */
-  const char *value;
-  size_t name_size, value_size;
+  fo_slice name; /* in lower case */
+  fo_slice value;
+  const char *sent_name; /* in the case that the server gave it */
 } fo_field;
 
 typedef enum fo_head_step {
@@ -41,14 +42,15 @@ fo_head_step fo_head_feed(fo_head *head, const char *line, size_t size);
 /* Reads the field at `*cursor`, which starts as 0, and moves on. */
 bool fo_head_next(const fo_head *head, size_t *cursor, fo_field *field);
 
-/* The first field of that name. */
-bool fo_head_find(const fo_head *head, const char *name, fo_field *field);
+static inline bool fo_field_is(const fo_field *field, const char *name) {
+  return field->name.size == strlen(name) && memcmp(field->name.at, name, field->name.size) == 0;
+}
+
+/* The value of the first field of that name. */
+bool fo_head_find(const fo_head *head, const char *name, fo_slice *value);
 
 /* The size of the body as it is sent, or -1 if the head does not tell. */
 int64_t fo_head_body_size(const fo_head *head);
-
-/* The seconds that Retry-After asks for, given the Unix time, or -1 if it is absent or unusable. */
-int64_t fo_head_retry_after(const fo_head *head, int64_t now);
 
 /* Empties the head and keeps its memory. */
 void fo_head_reset(fo_head *head);

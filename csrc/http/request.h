@@ -1,22 +1,15 @@
 /* What is to be sent, checked as it is put together, and how a redirect changes it. A request owns
- * all but its body. Zeroed memory is an empty request. */
+ * all but its body and its cookie jar. Zeroed memory is an empty request. */
 #ifndef FO_HTTP_REQUEST_H
 #define FO_HTTP_REQUEST_H
 
 #include "http/source.h"
 #include "http/url.h"
+#include "tls/options.h"
 
-/* The first character of an entry in a request's route; its text, if any, follows. A route has each
- * at most once, with the authorities first. */
+/* The first character of an entry in a request's route; its text, if any, follows. The route starts
+ * with the entries of tls/options.h. */
 typedef enum fo_route_tag {
-  FO_ROUTE_CA_FILE = 'a',
-  FO_ROUTE_CA_TEXT = 'A', /* a TEXT is PEM, and never comes with its FILE */
-  FO_ROUTE_CERT_FILE = 'c',
-  FO_ROUTE_CERT_TEXT = 'C',
-  FO_ROUTE_KEY_FILE = 'k',
-  FO_ROUTE_KEY_TEXT = 'K',
-  FO_ROUTE_KEY_PASSWORD = 'w',
-  FO_ROUTE_UNVERIFIED = 'n',
   FO_ROUTE_PROXY = 'p', /* no text means no proxy */
   FO_ROUTE_UNIX_SOCKET = 'u',
   FO_ROUTE_CONNECT_TO = 't' /* "host:port", with an IPv6 address in brackets */
@@ -53,28 +46,34 @@ typedef struct fo_request {
   int version;            /* times ten, or 0 for the transport's choice */
   bool idempotent;
   bool paced; /* the response's reader may fall behind, so the transfer may be paused */
-  fo_source text;
 } fo_request;
 
-/* The text of a route's entry, or NULL. */
-const char *fo_request_route(const fo_request *request, fo_route_tag tag);
-
 /* These return NULL, or the reason for refusing. */
-const char *fo_request_set_method(fo_request *request, const char *method, size_t size);
+const char *fo_request_set_method(fo_request *request, fo_slice method);
 
-/* A NULL value withholds a header that would be sent by default. */
-const char *fo_request_add_header(fo_request *request, const char *name, size_t name_size,
-                                  const char *value, size_t value_size);
+/* A value at NULL withholds a header that would be sent by default. */
+const char *fo_request_add_header(fo_request *request, fo_slice name, fo_slice value);
 
-/* Call after the caller's headers are in. `content_type` is a default, and may be NULL. */
-const char *fo_request_set_body(fo_request *request, const char *body, size_t size,
-                                const char *content_type);
+const char *fo_request_add_route(fo_request *request, fo_route_tag tag, fo_slice text);
 
-const char *fo_request_add_route(fo_request *request, fo_route_tag tag, const char *text,
-                                 size_t size);
+/* Call once the headers and the body are in. `content_type` is a default, and may be NULL. */
+const char *fo_request_describe_body(fo_request *request, const char *content_type);
 
-/* Turns the request into the one that a redirect asks for. On refusal it is unchanged. */
-const char *fo_request_redirect(fo_request *request, int status, const char *location, size_t size);
+/* Turns the request into the one that a redirect asks for. On refusal it keeps its method and URL.
+ */
+const char *fo_request_redirect(fo_request *request, int status, fo_slice location);
+
+/* Whether a header may go along to another origin: it is a standard one that cannot hold a secret,
+ * or it is sent to the proxy alone. */
+bool fo_header_is_public(fo_slice name);
+
+static inline size_t fo_request_source_count(const fo_request *request) {
+  return request->body ? 1 : request->part_count;
+}
+
+static inline fo_source *fo_request_source(const fo_request *request, size_t index) {
+  return request->body ? request->body : request->parts[index].content;
+}
 
 bool fo_request_is(const fo_request *request, const char *method);
 

@@ -40,6 +40,7 @@ struct fo_transfer {
   /* The transport sets these. */
   void *state; /* its own, and NULL unless the transfer is running */
   bool sent;   /* the server may have acted on the request */
+  bool yields; /* it waits for Lua code of its own, which the caller's task is to run */
 };
 
 /* The connection that a response came on. */
@@ -51,13 +52,13 @@ typedef struct fo_connection_info {
 } fo_connection_info;
 
 /* All but `start` are called only for a running transfer, and none calls the receiver before it
- * returns. */
+ * returns, except to say `connected`. */
 typedef struct fo_transport_kind {
   /* Returns 0, or a libuv error. The request's sources are at their first byte. */
   int (*start)(fo_transfer *transfer);
 
   /* Aborts it, and sets `state` to NULL. The server sees that before the loop is next polled.
-   * `timed_out` tells one of the call's own timeouts from a cancellation. */
+   * `timed_out` says that some deadline is the cause. */
   void (*stop)(fo_transfer *transfer, bool timed_out);
 
   /* The receiver may have room again, or a source may have bytes. Cheap when nothing is paused. */

@@ -1,27 +1,28 @@
 --- The test kit: a virtual clock, and a scripted network under the real HTTP client.
+local Script = require("fanout.http.script")
 local call = require("fanout.http.call")
 local engine = require("fanout.internal.engine")
 local fanout = require("fanout")
-local routes = require("fanout.http.routes")
 
 ---@class fanout.testing.Request
 ---@field method string
 ---@field url string
 ---@field headers table<string, string> those that the caller gave, and the content type
 ---@field body? string
+---@field multipart? fanout.http.Part[] each with its content as `value`
 ---@field at number seconds since the run began
 ---@field outcome? "answered"|"failed"|"cancelled" absent while the request is in flight
 
 local testing = {}
 
 --- The runs in progress, the innermost last.
----@type { started: number, answer?: function, fault?: any }[]
+---@type { started: number, open?: function, fault?: any }[]
 local runs = {}
 
 local function install_innermost_routes()
-  call.scripts.answer = nil
+  call.network.open = nil
   for _, run in ipairs(runs) do
-    call.scripts.answer = run.answer or call.scripts.answer
+    call.network.open = run.open or call.network.open
   end
 end
 
@@ -45,7 +46,7 @@ end
 ---@param ... any passed to `fn`
 ---@return any ... the values of `fn`
 function testing.run(fn, ...)
-  if type(fn) ~= "function" then
+  if not engine.is_callable(fn) then
     return engine.run_virtual(fn, ...)
   end
   -- A run whose nginx request died never left.
@@ -70,36 +71,12 @@ function testing.http(given)
   if not run or not engine.is_virtual() then
     engine.misuse("testing.http: call it inside testing.run")
   end
-  local match, log = routes.matcher(given), {}
-
-  function run.answer(handle, request)
-    request.at = fanout.now() - run.started
-    log[#log + 1] = request
-    local reply = match(request.url)
-    if not reply then
-      -- Kept as well as raised, because `any`, `retry` or a pcall could swallow it.
-      local fault = ("testing.http: no route matches %s %s"):format(request.method, request.url)
-      request.outcome, run.fault = "failed", run.fault or fault
-      error(fault, 0)
-    elseif type(reply) == "function" then
-      local ok, results = pcall(call.guard, handle, reply, request)
-      if not ok then
-        request.outcome = fanout.is_error(results, "cancelled") and "cancelled" or "failed"
-        error(results, 0)
-      end
-      -- A call that was stopped meanwhile ignores its reply.
-      reply = (results or { {} })[1]
-    end
-    local delay, failure, head, body = routes.compile(reply)
-    handle:script(delay, failure, head, body)
-    return function(played)
-      local delivered = failure and "failed" or "answered"
-      request.outcome = request.outcome or (played and delivered or "cancelled")
-    end
+  local script = Script.new(given, run)
+  function run.open(jar, body)
+    return engine.is_virtual() and script:transport(jar, body) or nil
   end
-
   install_innermost_routes()
-  return log
+  return script.log
 end
 
 return testing

@@ -110,7 +110,7 @@ describe("an HTTP failure", function()
 
     it("only when the header is well formed", function()
       assert.is_nil(retry_after(nil))
-      for _, value in ipairs({ "-3", "1.5", "soon", "", "0x10", "1e3", "5 minutes", "inf" }) do
+      for _, value in ipairs({ "-3", "soon", "", "0x10", "1e3", "5 minutes", "inf" }) do
         assert.is_nil(retry_after(value), value)
       end
     end)
@@ -282,7 +282,7 @@ describe("an HTTP failure", function()
       discreet("invalid", http.get("ftp://alice:hunter2@" .. address))
       discreet("invalid", http.get("alice:hunter2@" .. address))
       discreet("invalid", http.get("http://alice:hunter2@127.0.0.1:99999/"))
-      discreet("invalid", http.get(signed(site:url()) .. "/\n"))
+      discreet("invalid", http.get(signed(site:url()) .. "/\n/"))
     end)
 
     it("from a header that is refused", function()

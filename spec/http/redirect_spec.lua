@@ -100,11 +100,19 @@ describe("a redirect", function()
     end)
   end
 
-  it("by 301 or 302 does not send a POST again", function()
-    for _, status in ipairs({ 301, 302 }) do
-      assert(http.post(site:url({ status = status, redirect = site:url() }), { body = "pay" }))
-      assert.same({ "GET", "" }, { site:last().method, site:last().body })
-    end
+  it("by 302 does not send a POST again", function()
+    assert(http.post(site:url({ status = 302, redirect = site:url() }), { body = "pay" }))
+    assert.same({ "GET", "" }, { site:last().method, site:last().body })
+  end)
+
+  it("by 301 fails a POST, which was never carried out", function()
+    local url = site:url({ status = 301, redirect = "/new" })
+    local err = kit.fails("redirect", http.post(url, { body = "pay" }))
+    assert.same(
+      { 301, "/new", false },
+      { err.status, err.response.headers.location, err.retryable }
+    )
+    assert.equal(1, site:seen().requests)
   end)
 
   it("keeps a HEAD a HEAD", function()

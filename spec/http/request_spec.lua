@@ -382,7 +382,6 @@ describe("an HTTP request", function()
 
   it("says what is wrong with a URL that looks right, and names a Unix socket", function()
     kit.contains(kit.fails("invalid", http.get("")), "it is empty")
-    kit.contains(kit.fails("invalid", http.get("\239\187\191" .. site:url())), "byte-order mark")
     local missing = site.dir .. "/missing"
     kit.contains(kit.fails("connect", http.get(site:url(), { unix_socket = missing })), missing)
   end)

@@ -1,234 +1,161 @@
 /* What lua/fanout/http calls. `fetch` is a whole call in one wait. A call that needs Lua on the way
- * (a stream, a download, a callback or a scripted reply) is opened as a handle instead, whose
- * `next` waits for one event at a time. */
+ * (a stream, an upload, a callback or a transport that yields) is opened as a handle instead. */
 #include "http/lua/api.h"
 
-#include <string.h>
-
-#include "bind/bind.h"
-#include "bind/error.h"
-#include "bind/ref.h"
+#include "http/lua/mock.h"
 #include "http/lua/options.h"
 #include "http/lua/results.h"
-#include "sched/sched.h"
+#include "http/lua/slice.h"
+#include "http/lua/url.h"
 
 static const fo_class handle_class;
 
-static bool was_stopped(const fo_job *job) {
-  const fo_call *call = &job->call;
-  return job->closed || call->failure == FO_HTTP_FAILURE_ABORTED || call->expired;
-}
-
-static bool has_progress(const fo_job *job) {
-  const fo_call *call = &job->call;
-  return job->wants_progress && call->fate == FO_FATE_KEEP && call->received != job->reported &&
-         (call->received || call->state == FO_CALL_COMPLETE);
-}
-
-static bool has_open_stream(const fo_job *job) {
-  return job->call.rules.mode == FO_CALL_STREAM && job->call.fate == FO_FATE_KEEP;
-}
-
-static bool driver_can_go(const fo_job *job) {
-  const fo_call *call = &job->call;
-  if (call->state == FO_CALL_COMPLETE || call->state >= FO_CALL_COMMITTED)
-    return true;
-  if (job->opened)
-    return fo_bytes_size(&call->body) > 0;
-  return call->state == FO_CALL_ASKING || call->script.played || has_open_stream(job) ||
-         has_progress(job);
-}
-
-static void wake(fo_call *call) {
-  fo_job *job = FO_CONTAINER(call, fo_job, call);
-  if (job->driver.task && driver_can_go(job))
-    fo_wait_complete(job->driver.task);
-  if (job->observer.task && was_stopped(job))
-    fo_wait_complete(job->observer.task);
+static fo_call *call_of(void *waiter) {
+  return ((fo_call_waiter *)waiter)->call;
 }
 
 static int return_closed(lua_State *L, fo_engine *engine) {
-  lua_pushnil(L);
-  fo_error_wrap_reason(L, engine, "aborted", "the response was closed before its end");
+  fo_error_push(L, engine, "aborted", "the response was closed before its end");
   return fo_return_failure(L);
 }
 
-static int return_failure(lua_State *L, const fo_job *job) {
-  if (job->closed)
-    return return_closed(L, fo_call_engine(&job->call));
-  fo_push_call_error(L, job);
+static int collect_failure(lua_State *L, void *waiter) {
+  const fo_call *call = call_of(waiter);
+  if (call->state == FO_CALL_CLOSED)
+    return return_closed(L, call->exchange.engine);
+  fo_push_call_error(L, call);
   return fo_return_failure(L);
 }
 
-static int return_response(lua_State *L, const fo_call *call) {
-  fo_push_response(L, call);
-  if (call->fate == FO_FATE_KEEP)
-    return 1;
-  fo_push_status_error(L, call, lua_gettop(L));
-  lua_remove(L, -2);
-  return fo_return_failure(L);
-}
-
-static int collect_result(lua_State *L, void *waiter) {
-  const fo_job *job = ((fo_job_waiter *)waiter)->job;
-  if (job->closed || job->call.state == FO_CALL_FAILED)
-    return return_failure(L, job);
-  return return_response(L, &job->call);
-}
-
-static int return_progress(lua_State *L, fo_job *job) {
-  const fo_call *call = &job->call;
-  lua_pushliteral(L, "progress");
-  lua_pushinteger(L, (lua_Integer)call->received);
-  if (call->expected < 0)
-    lua_pushnil(L);
-  else
-    lua_pushinteger(L, (lua_Integer)call->expected);
-  job->reported = call->received;
-  return 3;
-}
-
-/* A status that an `accept` function refuses outranks a fault of the body, so both are returned. */
-static int return_failure_to_judge(lua_State *L, const fo_job *job) {
-  const fo_call *call = &job->call;
-  int count = return_failure(L, job);
-  if (!job->judged_in_lua || was_stopped(job) || call->head.state != FO_HEAD_COMPLETE ||
-      call->fate == FO_FATE_FOLLOW || !call->connected)
-    return count;
-  fo_push_response(L, call);
-  fo_push_status_error(L, call, lua_gettop(L));
-  lua_remove(L, -2);
-  return count + 1;
-}
-
-/* Returns as return_failure_to_judge does, or an event and its values:
- *   "request", request        a scripted reply is wanted
- *   "played"                  it has been delivered
- *   "progress", bytes, total
- *   "response", response, the error to return should an `accept` function say no */
-static int collect_event(lua_State *L, void *waiter) {
-  fo_job *job = ((fo_job_waiter *)waiter)->job;
-  fo_call *call = &job->call;
-  if (call->script.played && !job->closed) {
-    lua_pushliteral(L, "played");
-    call->script.played = false;
+/* Returns the response, a failure, or false if the transport yields. A stream that broke after its
+ * head still opens: its reads tell the rest. */
+static int collect_response(lua_State *L, void *waiter) {
+  fo_call *call = call_of(waiter);
+  fo_exchange *exchange = &call->exchange;
+  if (exchange->transfer.yields) {
+    lua_pushboolean(L, false);
     return 1;
   }
-  /* A stream that broke after its head still opens: its reads tell the rest. */
-  if (was_stopped(job) || (call->state == FO_CALL_FAILED && !has_open_stream(job)))
-    return return_failure_to_judge(L, job);
-  if (call->state == FO_CALL_ASKING) {
-    lua_pushliteral(L, "request");
-    fo_push_request(L, &call->request);
-    return 2;
-  }
-  if (has_progress(job))
-    return return_progress(L, job);
-  if (call->fate == FO_FATE_REJECT)
-    return return_response(L, call);
-  lua_pushliteral(L, "response");
+  if (call->state == FO_CALL_CLOSED || exchange->verdict != FO_VERDICT_ACCEPT ||
+      (exchange->state == FO_EXCHANGE_FAILED && !exchange->window))
+    return collect_failure(L, waiter);
   fo_push_response(L, call);
-  if (job->judged_in_lua)
-    fo_push_status_error(L, call, lua_gettop(L));
-  job->opened = has_open_stream(job);
-  return job->judged_in_lua ? 3 : 2;
+  if (exchange->window && call->state == FO_CALL_PENDING) {
+    call->state = FO_CALL_STREAMING;
+    exchange->window = FO_CHUNK_LIMIT;
+  }
+  return 1;
 }
 
 static int collect_chunk(lua_State *L, void *waiter) {
-  fo_job *job = ((fo_job_waiter *)waiter)->job;
-  fo_call *call = &job->call;
-  size_t size = fo_bytes_size(&call->body);
-  if (was_stopped(job) || (!size && call->state == FO_CALL_FAILED))
-    return return_failure(L, job);
-  if (!size) {
-    lua_pushnil(L);
+  fo_call *call = call_of(waiter);
+  fo_exchange *exchange = &call->exchange;
+  fo_slice chunk = fo_slice_in(&exchange->body.bytes);
+  if (call->state == FO_CALL_CLOSED || (!chunk.size && exchange->state == FO_EXCHANGE_FAILED))
+    return collect_failure(L, waiter);
+  if (!chunk.size)
+    return 0;
+  chunk.size = chunk.size < FO_CHUNK_LIMIT ? chunk.size : FO_CHUNK_LIMIT;
+  fo_push_slice(L, chunk);
+  fo_bytes_consume(&exchange->body.bytes, chunk.size);
+  if (call->state != FO_CALL_CLOSED)
+    fo_exchange_resume(exchange);
+  fo_loop_nudge(exchange->engine);
+  return 1;
+}
+
+/* Returns the number of a source that wants a piece, and whether that is its first again; or false
+ * if none does any more. */
+static int collect_hunger(lua_State *L, void *waiter) {
+  const fo_call *call = call_of(waiter);
+  if (call->state == FO_CALL_CLOSED)
+    return collect_failure(L, waiter);
+  fo_pipe *pipe = fo_call_hungry_pipe(call);
+  if (!pipe) {
+    lua_pushboolean(L, false);
     return 1;
   }
-  size = size < FO_CHUNK_LIMIT ? size : FO_CHUNK_LIMIT;
-  lua_pushlstring(L, fo_bytes_first(&call->body), size);
-  fo_call_consume(call, size);
-  fo_loop_nudge(fo_call_engine(call));
-  return 1;
+  lua_pushinteger(L, pipe - call->pipes + 1);
+  lua_pushboolean(L, fo_pipe_restart(pipe));
+  return 2;
 }
 
-static int collect_commit(lua_State *L, void *waiter) {
-  const fo_job *job = ((fo_job_waiter *)waiter)->job;
-  if (job->call.state != FO_CALL_COMMITTED)
-    return return_failure(L, job);
-  lua_pushboolean(L, true);
-  return 1;
-}
-
-static int collect_stop(lua_State *L, void *waiter) {
-  return return_failure(L, ((fo_job_waiter *)waiter)->job);
+static int collect_nothing(lua_State *L, void *waiter) {
+  (void)L;
+  (void)waiter;
+  return 0;
 }
 
 static void describe(void *waiter, char *text, size_t size) {
-  const fo_job *job = ((fo_job_waiter *)waiter)->job;
-  const fo_call *call = &job->call;
-  if (call->failure == FO_HTTP_FAILURE_INVALID)
-    snprintf(text, size, "an invalid request");
-  else
-    snprintf(text, size, "%s %s", call->request.method, fo_url_text(&call->request.url));
+  fo_describe_call(call_of(waiter), text, size);
 }
 
-#define WAIT_KIND(NAME, IO, COLLECT)                                                               \
+#define WAIT_KIND(NAME, IO, TRACED, COLLECT)                                                       \
   {                                                                                                \
-    .name = (NAME), .io = (IO), .served = true, .collect = (COLLECT), .release = fo_job_unwait,    \
-    .describe = describe                                                                           \
+    .name = (NAME), .io = (IO), .served = true, .traced = (TRACED), .collect = (COLLECT),          \
+    .release = fo_call_unwait, .describe = describe                                                \
   }
 
-static const fo_wait_kind result_wait = WAIT_KIND("http", true, collect_result);
-static const fo_wait_kind event_wait = WAIT_KIND("http", true, collect_event);
-static const fo_wait_kind scripted_wait = {.name = "http",
-                                           .traced = true,
-                                           .collect = collect_event,
-                                           .release = fo_job_unwait,
-                                           .describe = describe};
-static const fo_wait_kind chunk_wait = WAIT_KIND("http stream", true, collect_chunk);
-static const fo_wait_kind commit_wait = WAIT_KIND("http download", true, collect_commit);
-static const fo_wait_kind stop_wait = WAIT_KIND("the deadline of", false, collect_stop);
+/* A pair is indexed by whether the event loop moves the call's transfers. */
+#define WAIT_KINDS(NAME, COLLECT)                                                                  \
+  { WAIT_KIND(NAME, false, true, COLLECT), WAIT_KIND(NAME, true, true, COLLECT) }
 
-static int park(lua_State *L, fo_job_waiter *waiter, fo_task *task, const fo_wait_kind *kind) {
+static const fo_wait_kind response_waits[] = WAIT_KINDS("http", collect_response);
+static const fo_wait_kind chunk_waits[] = WAIT_KINDS("http stream", collect_chunk);
+static const fo_wait_kind hunger_wait = WAIT_KIND("http upload", false, false, collect_hunger);
+static const fo_wait_kind stop_wait = WAIT_KIND("the deadline of", false, false, collect_failure);
+static const fo_wait_kind start_wait = WAIT_KIND("http", false, false, collect_nothing);
+
+static const fo_wait_kind *for_transport(const fo_wait_kind *pair, const fo_call *call) {
+  return &pair[call->exchange.transfer.transport->kind->io];
+}
+
+static int park(lua_State *L, fo_call_waiter *waiter, fo_task *task, const fo_wait_kind *kind) {
   waiter->task = task;
-  wake(&waiter->job->call);
+  fo_call_wake(waiter->call);
   return fo_wait_park(L, task, kind, waiter);
 }
 
-static int return_no_job(lua_State *L, fo_engine *engine, int code, const char *name) {
-  fo_error_push_io(L, engine, code, "%s", name);
-  return fo_return_failure(L);
+/* Returns the call, or pushes an error and returns NULL. Call it after fo_wait_prepare. */
+static fo_call *make_call(lua_State *L, fo_engine *engine, const fo_options *options) {
+  fo_call *call = NULL;
+  int code = fo_call_new(engine, &call);
+  fo_refusal refusal;
+  if (code) {
+    fo_error_push_io(L, engine, code, "%s", options->name);
+  } else if (!fo_options_copy(L, options, call, &refusal)) {
+    fo_call_close(call);
+    fo_loop_nudge(engine);
+    fo_push_refusal(L, engine, refusal.what, refusal.text, refusal.problem);
+    return NULL;
+  }
+  return call;
 }
 
 static int http_fetch(lua_State *L) {
   fo_engine *engine = fo_engine_of(L);
   fo_options options;
   fo_options_check(L, &options);
-  luaL_argcheck(L, options.rules.mode == FO_CALL_BUFFER && !options.rules.scripted,
-                FO_ARGUMENT_OPTIONS, "needs a handle");
+  assert(!options.stream && !options.sources && !options.transport);
   fo_task *task = fo_wait_prepare(L, engine, options.name);
-  fo_job *job = NULL;
-  int code = fo_job_new(engine, wake, &job);
-  if (code)
-    return return_no_job(L, engine, code, options.name);
-  fo_options_copy(L, &options, job);
-  if (job->call.state == FO_CALL_NEW)
-    fo_call_start(&job->call);
-  return park(L, &job->driver, task, &result_wait);
+  fo_call *call = make_call(L, engine, &options);
+  if (!call)
+    return fo_return_failure(L);
+  fo_call_start(call);
+  return park(L, &call->waiters[FO_FOR_RESPONSE], task, for_transport(response_waits, call));
 }
 
-/* Takes the arguments of `fetch`. The call starts with the first `next`. */
+/* Takes the arguments of `fetch`. The call starts with its first wait. */
 static int http_open(lua_State *L) {
   fo_engine *engine = fo_engine_of(L);
   fo_options options;
   fo_options_check(L, &options);
   fo_handle *handle = fo_object_new(L, &handle_class, sizeof *handle);
   fo_wait_prepare(L, engine, options.name);
-  int code = fo_job_new(engine, wake, &handle->job);
-  if (code)
-    return return_no_job(L, engine, code, options.name);
-  handle->job->handle = handle;
-  fo_options_copy(L, &options, handle->job);
+  handle->call = make_call(L, engine, &options);
+  if (!handle->call)
+    return fo_return_failure(L);
+  handle->call->handle = handle;
   return 1;
 }
 
@@ -245,151 +172,161 @@ static int http_set_metatables(lua_State *L) {
   return 0;
 }
 
-/* The form in which a URL is logged and matched against routes, or nil if it is invalid. */
-static int http_normalize(lua_State *L) {
-  size_t size = 0;
-  const char *text = luaL_checklstring(L, 1, &size);
-  size_t room = size < FO_URL_LIMIT ? 3 * size + 1 : 1;
-  char *normal = fo_new_userdata(L, room);
-  fo_url url = {0};
-  size_t length = fo_url_parse(&url, text, size) || room == 1 ? 0 : fo_url_length(&url);
-  memcpy(normal, fo_url_text(&url), length);
-  fo_url_free(&url);
-  lua_pushlstring(L, normal, length);
-  return length > 0;
-}
-
-static int http_number_text(lua_State *L) {
-  luaL_checktype(L, 1, LUA_TNUMBER);
-  lua_settop(L, 1);
-  fo_number_to_text(L);
-  return 1;
-}
-
-static fo_handle *check_handle(lua_State *L) {
-  return fo_check_object(L, 1, &handle_class, "http", "self");
-}
-
-/* The job, if it is still open. Looking at the loop first lets a fork close it. */
-static fo_job *open_job(fo_engine *engine, const fo_handle *handle) {
+/* The call of the handle at index 1, if it is still open. Looking at the loop first lets a fork
+ * close it. A call cannot outlive its engine, so this also serves a finalizer. */
+static fo_call *open_call(lua_State *L) {
+  const fo_handle *handle = fo_check_object(L, 1, &handle_class, "http", "self");
   uv_loop_t *loop = NULL;
-  if (handle->job)
-    fo_engine_loop(engine, &loop);
-  return handle->job && !handle->job->closed ? handle->job : NULL;
+  if (handle->call)
+    fo_engine_loop(handle->call->exchange.engine, &loop);
+  return handle->call && handle->call->state != FO_CALL_CLOSED ? handle->call : NULL;
 }
 
-typedef const fo_wait_kind *beginning(fo_job *job, fo_task *task);
+/* Starts what is waited for, and returns the kind of wait. */
+typedef const fo_wait_kind *beginning(fo_call *call, fo_task *task);
 
-/* `begin` starts what is waited for, or returns NULL if the job is not at that step. */
-static int wait_on_handle(lua_State *L, const char *name, bool observes, beginning *begin) {
+/* The task that first waits on a call owns it. */
+static int wait_on_handle(lua_State *L, const char *name, fo_call_role role, beginning *begin) {
   fo_engine *engine = fo_engine_of(L);
-  fo_handle *handle = check_handle(L);
   fo_task *task = fo_wait_prepare(L, engine, name);
-  fo_job *job = open_job(engine, handle);
-  if (!job)
+  fo_call *call = open_call(L);
+  if (!call)
     return return_closed(L, engine);
-  fo_job_waiter *waiter = observes ? &job->observer : &job->driver;
+  fo_call_waiter *waiter = &call->waiters[role];
   if (waiter->task)
     fo_misuse(L, "%s: another task is reading this response", name);
-  const fo_wait_kind *kind = begin(job, task);
-  if (!kind)
-    fo_misuse(L, "%s: the call is at another step", name);
+  if (call->exchange.state == FO_EXCHANGE_NEW)
+    fo_resource_own(task, &call->resource);
+  fo_call_start(call);
   waiter->handle = fo_ref_take(L, engine, 1);
-  return park(L, waiter, task, kind);
+  return park(L, waiter, task, begin(call, task));
 }
 
-static const fo_wait_kind *begin_next(fo_job *job, fo_task *task) {
-  fo_call *call = &job->call;
-  if (job->opened || call->state == FO_CALL_COMMITTING || call->state == FO_CALL_COMMITTED)
-    return NULL;
-  if (call->state == FO_CALL_NEW) {
-    fo_resource_own(task, &job->resource);
-    fo_call_start(call);
-  }
-  bool uses_disk = call->state == FO_CALL_CREATING || call->state == FO_CALL_FLUSHING;
-  return call->rules.scripted && !uses_disk ? &scripted_wait : &event_wait;
+static const fo_wait_kind *begin_start(fo_call *call, fo_task *task) {
+  (void)call;
+  fo_wait_complete(task);
+  return &start_wait;
 }
 
-static const fo_wait_kind *begin_read(fo_job *job, fo_task *task) {
+/* Returns at once: for a call that must outlast the failure of its next wait. */
+static int handle_start(lua_State *L) {
+  return wait_on_handle(L, "http.request", FO_FOR_RESPONSE, begin_start);
+}
+
+static const fo_wait_kind *begin_wait(fo_call *call, fo_task *task) {
   (void)task;
-  if (!job->opened)
-    return NULL;
-  fo_call_attend(&job->call, true);
-  return &chunk_wait;
+  return for_transport(response_waits, call);
 }
 
-static const fo_wait_kind *begin_commit(fo_job *job, fo_task *task) {
+static int handle_wait(lua_State *L) {
+  return wait_on_handle(L, "http.request", FO_FOR_RESPONSE, begin_wait);
+}
+
+static const fo_wait_kind *begin_read(fo_call *call, fo_task *task) {
   (void)task;
-  fo_call *call = &job->call;
-  if (call->state == FO_CALL_COMPLETE && call->draft)
-    fo_call_commit(call);
-  else if (call->state != FO_CALL_FAILED)
-    return NULL;
-  return &commit_wait;
-}
-
-static const fo_wait_kind *begin_observing(fo_job *job, fo_task *task) {
-  (void)job;
-  (void)task;
-  return &stop_wait;
-}
-
-static int handle_next(lua_State *L) {
-  return wait_on_handle(L, "http.request", false, begin_next);
+  fo_exchange_attend(&call->exchange, true);
+  return for_transport(chunk_waits, call);
 }
 
 static int handle_read(lua_State *L) {
-  return wait_on_handle(L, "res:read", false, begin_read);
+  return wait_on_handle(L, "res:read", FO_FOR_RESPONSE, begin_read);
 }
 
-static int handle_commit(lua_State *L) {
-  return wait_on_handle(L, "http.download", false, begin_commit);
+static const fo_wait_kind *begin_hunger(fo_call *call, fo_task *task) {
+  (void)call;
+  (void)task;
+  return &hunger_wait;
+}
+
+static int handle_hungry(lua_State *L) {
+  return wait_on_handle(L, "http.request", FO_FOR_HUNGER, begin_hunger);
+}
+
+static const fo_wait_kind *begin_stopped(fo_call *call, fo_task *task) {
+  (void)task;
+  if (call->watch.signal && fo_signal_aborted(call->watch.signal))
+    fo_exchange_abort(&call->exchange);
+  else if (call->exchange.state == FO_EXCHANGE_DONE)
+    fo_exchange_keep_deadline(&call->exchange);
+  return &stop_wait;
 }
 
 /* Waits for the call's timeout or signal, and returns that failure. */
 static int handle_stopped(lua_State *L) {
-  return wait_on_handle(L, "http.request", true, begin_observing);
+  return wait_on_handle(L, "http.request", FO_FOR_STOP, begin_stopped);
 }
 
-/* handle:script(delay, kind of failure or nil, head, body) */
-static int handle_script(lua_State *L) {
+/* handle:write(number of the source, piece or nil for the end) */
+static int handle_write(lua_State *L) {
   fo_engine *engine = fo_engine_of(L);
-  fo_handle *handle = check_handle(L);
-  fo_time delay = fo_check_duration(L, 2, "testing.http", "delay");
-  fo_http_failure failure =
-      lua_isnil(L, 3) ? FO_HTTP_FAILURE_NONE : fo_http_failure_named(luaL_checkstring(L, 3));
-  size_t head_size = 0;
-  size_t body_size = 0;
-  const char *head = luaL_checklstring(L, 4, &head_size);
-  const char *body = luaL_checklstring(L, 5, &body_size);
-  fo_job *job = open_job(engine, handle);
-  if (job && job->call.state == FO_CALL_ASKING)
-    fo_call_script(&job->call, delay, failure, head, head_size, body, body_size);
+  size_t index = (size_t)luaL_checkinteger(L, 2) - 1;
+  fo_call *call = open_call(L);
+  if (!call || index >= call->pipe_count)
+    return 0;
+  if (!fo_pipe_write(&call->pipes[index], fo_to_slice(L, 3)))
+    fo_raise_no_memory(L);
+  fo_exchange_resume(&call->exchange);
+  fo_loop_nudge(engine);
   return 0;
 }
 
-/* Also the finalizer. A job cannot outlive its engine, so one that is still there has one. */
+/* Returns the status that the rules let through, if there is one. */
+static int handle_status(lua_State *L) {
+  const fo_call *call = open_call(L);
+  if (!call || call->exchange.verdict != FO_VERDICT_ACCEPT)
+    return 0;
+  lua_pushinteger(L, call->exchange.head.status);
+  return 1;
+}
+
+/* The next `wait` gives the `status` error. */
+static int handle_reject(lua_State *L) {
+  fo_call *call = open_call(L);
+  if (call) {
+    call->state = FO_CALL_PENDING;
+    fo_exchange_reject(&call->exchange);
+    fo_exchange_attend(&call->exchange, true);
+  }
+  return 0;
+}
+
+/* handle:on_close(hook) returns false if the call is closed already. */
+static int handle_on_close(lua_State *L) {
+  fo_engine *engine = fo_engine_of(L);
+  fo_refs_reserve(L, engine, 1);
+  fo_call *call = open_call(L);
+  if (call && !call->on_close) {
+    call->on_close = fo_hook_take(L, 2);
+    call->hook_ref = fo_ref_take(L, engine, 2);
+  }
+  lua_pushboolean(L, call != NULL);
+  return 1;
+}
+
+/* Also the finalizer. */
 static int handle_close(lua_State *L) {
-  fo_handle *handle = check_handle(L);
-  fo_engine *engine = handle->job ? fo_call_engine(&handle->job->call) : NULL;
-  fo_job *job = engine ? open_job(engine, handle) : NULL;
-  if (job) {
-    fo_job_close(job);
+  fo_call *call = open_call(L);
+  if (call) {
+    fo_engine *engine = call->exchange.engine;
+    fo_call_close(call);
     fo_loop_nudge(engine);
   }
   return 0;
 }
 
-static const fo_function handle_methods[] = {{"next", handle_next, true},
+static const fo_function handle_methods[] = {{"start", handle_start, true},
+                                             {"wait", handle_wait, true},
                                              {"read", handle_read, true},
-                                             {"commit", handle_commit, true},
+                                             {"hungry", handle_hungry, true},
                                              {"stopped", handle_stopped, true},
-                                             {"script", handle_script, false},
+                                             {"write", handle_write, false},
+                                             {"status", handle_status, false},
+                                             {"reject", handle_reject, false},
+                                             {"on_close", handle_on_close, false},
                                              {"close", handle_close, false},
-                                             {NULL, NULL, false}};
+                                             {0}};
 
-static const fo_function handle_metamethods[] = {{"__gc", handle_close, false},
-                                                 {NULL, NULL, false}};
+static const fo_function handle_metamethods[] = {{"__gc", handle_close, false}, {0}};
 
 static const fo_class handle_class = {"fanout.http.call", handle_methods, handle_metamethods};
 
@@ -398,11 +335,14 @@ void fo_http_open(lua_State *L, fo_engine *engine) {
                                           {"open", http_open, false},
                                           {"check", http_check, false},
                                           {"set_metatables", http_set_metatables, false},
-                                          {"normalize", http_normalize, false},
-                                          {"number_text", http_number_text, false},
-                                          {NULL, NULL, false}};
+                                          {0}};
   fo_class_define(L, engine, &handle_class);
   lua_newtable(L);
   fo_bind(L, engine, functions);
+  fo_options_open(L, engine);
+  fo_url_open(L, engine);
+  fo_jar_open(L, engine);
+  fo_hook_open(L, engine);
+  fo_mock_open(L, engine);
   lua_setfield(L, -2, "http");
 }

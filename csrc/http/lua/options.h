@@ -3,41 +3,50 @@
 #ifndef FO_HTTP_OPTIONS_H
 #define FO_HTTP_OPTIONS_H
 
-#include "http/lua/job.h"
+#include "http/lua/call.h"
 
-/* The arguments of the functions that start a call. `body` and its type replace the options `json`
- * and `form`, which Lua encodes, as it adds `query` to the URL. */
+/* The arguments of the functions that start a call. Lua has added the option `query` to the URL,
+ * flattened `headers`, and made a body of `body`, `json`, `form`, `file` or `multipart`. */
 enum {
   FO_ARGUMENT_NAME = 1, /* such as "http.get" */
   FO_ARGUMENT_METHOD,
   FO_ARGUMENT_URL,
   FO_ARGUMENT_OPTIONS,
-  FO_ARGUMENT_BODY,
+  FO_ARGUMENT_HEADERS,
+  FO_ARGUMENT_BODY, /* a string, or a list of fanout.http.Source (body.lua) */
   FO_ARGUMENT_CONTENT_TYPE,
-  FO_ARGUMENT_PATH,
-  FO_ARGUMENT_SCRIPTED,
-  FO_ARGUMENT_COUNT = FO_ARGUMENT_SCRIPTED
+  FO_ARGUMENT_JAR,
+  FO_ARGUMENT_TRANSPORT, /* in place of libcurl */
+  FO_ARGUMENT_COUNT = FO_ARGUMENT_TRANSPORT
 };
 
 typedef struct fo_options {
   const char *name;
   fo_rules rules;
   int version;
-  bool wants_progress, judged_in_lua;
+  bool stream, raw_headers;
+  fo_jar *jar;
+  fo_transport *transport;
   /* Stack indexes, or 0. */
   int first;   /* of the options' values */
   int tls;     /* of the values in `tls` */
   int headers; /* a list of names and values, as strings; a withheld header's value is false */
+  int sources; /* a list of each source's fields in turn */
   int signal;
 } fo_options;
 
 void fo_options_check(lua_State *L, fo_options *options);
 
-/* Fails the job's call if the data is unusable. Needs two reserved refs. */
-void fo_options_copy(lua_State *L, const fo_options *options, fo_job *job);
+/* Why a request cannot be sent. */
+typedef struct fo_refusal {
+  const char *what, *problem;
+  fo_slice text; /* on the stack; it may hold a secret */
+} fo_refusal;
 
-/* Replaces the number at the top with a text that has all its digits, the same on every Lua:
- * tostring writes 3.0, or 1e+15, or rounds. */
-void fo_number_to_text(lua_State *L);
+/* Returns false if the data is unusable. Takes three refs. */
+bool fo_options_copy(lua_State *L, const fo_options *options, fo_call *call, fo_refusal *refusal);
+
+/* Adds `number_text` and `option_names` to the table at the top. */
+void fo_options_open(lua_State *L, fo_engine *engine);
 
 #endif

@@ -1,10 +1,10 @@
 #include "http/lua/results.h"
 
+#include <math.h>
 #include <time.h>
 
-#include "bind/error.h"
-#include "bind/ref.h"
-#include "http/text.h"
+#include "http/lua/slice.h"
+#include "http/retry_after.h"
 
 /* Their addresses are registry keys. */
 static const char response_metatable = 'r', headers_metatable = 'h';
@@ -69,28 +69,43 @@ static void add_cookie(lua_State *L, const fo_field *field) {
     lua_pushvalue(L, -1);
     lua_setfield(L, -3, "set-cookie");
   }
-  lua_pushlstring(L, field->value, field->value_size);
+  fo_push_slice(L, field->value);
   lua_rawseti(L, -2, (int)lua_rawlen(L, -2) + 1);
   lua_pop(L, 1);
 }
 
 /* One of 64 bits. Most names have a bit of their own, which shows that they are no repeats. */
 static uint64_t name_bit(const fo_field *field) {
-  size_t last = (unsigned char)field->name[field->name_size - 1];
-  return UINT64_C(1) << ((field->name_size + 5 * last) % 64);
+  size_t last = (unsigned char)field->name.at[field->name.size - 1];
+  return UINT64_C(1) << ((field->name.size + 5 * last) % 64);
 }
 
-static void push_headers(lua_State *L, const fo_head *head) {
+static bool describes_encoding(const fo_field *field) {
+  return fo_field_is(field, "content-encoding") || fo_field_is(field, "content-length") ||
+         fo_field_is(field, "content-md5") || fo_field_is(field, "content-digest") ||
+         fo_field_is(field, "repr-digest") || fo_field_is(field, "digest");
+}
+
+/* Like fo_head_next, but passes over what decoding has made untrue. */
+static bool next_field(const fo_head *head, bool decoded, size_t *cursor, fo_field *field) {
+  while (fo_head_next(head, cursor, field)) {
+    if (!decoded || !describes_encoding(field))
+      return true;
+  }
+  return false;
+}
+
+static void push_headers(lua_State *L, const fo_head *head, bool decoded) {
   lua_createtable(L, 0, head->count);
   uint64_t seen = 0;
   fo_field field;
-  for (size_t cursor = 0; fo_head_next(head, &cursor, &field);) {
-    if (fo_is_word(field.name, field.name_size, "set-cookie")) {
+  for (size_t cursor = 0; next_field(head, decoded, &cursor, &field);) {
+    if (fo_field_is(&field, "set-cookie")) {
       add_cookie(L, &field);
       continue;
     }
-    lua_pushlstring(L, field.name, field.name_size);
-    lua_pushlstring(L, field.value, field.value_size);
+    fo_push_slice(L, field.name);
+    fo_push_slice(L, field.value);
     if (seen & name_bit(&field))
       join_header(L);
     else
@@ -100,133 +115,179 @@ static void push_headers(lua_State *L, const fo_head *head) {
   set_metatable(L, &headers_metatable);
 }
 
-static void set_url(lua_State *L, const fo_url *url) {
-  lua_pushlstring(L, fo_url_text(url), fo_url_length(url));
-  lua_setfield(L, -2, "url");
+static void set_raw_headers(lua_State *L, const fo_head *head, bool decoded) {
+  lua_createtable(L, 2 * head->count, 0);
+  int count = 0;
+  fo_field field;
+  for (size_t cursor = 0; next_field(head, decoded, &cursor, &field);) {
+    lua_pushlstring(L, field.sent_name, field.name.size);
+    lua_rawseti(L, -2, ++count);
+    fo_push_slice(L, field.value);
+    lua_rawseti(L, -2, ++count);
+  }
+  lua_setfield(L, -2, "raw_headers");
+}
+
+static void set_string(lua_State *L, const char *name, const char *text) {
+  lua_pushstring(L, text);
+  lua_setfield(L, -2, name);
+}
+
+static void set_boolean(lua_State *L, const char *name, bool value) {
+  lua_pushboolean(L, value);
+  lua_setfield(L, -2, name);
+}
+
+static void set_seconds(lua_State *L, const char *name, fo_time time) {
+  lua_pushnumber(L, fo_seconds(time));
+  lua_setfield(L, -2, name);
+}
+
+/* What a response and a redirect have in common. */
+static void set_head(lua_State *L, const fo_head *head, bool decoded, const char *url) {
+  lua_pushinteger(L, head->status);
+  lua_setfield(L, -2, "status");
+  push_headers(L, head, decoded);
+  lua_setfield(L, -2, "headers");
+  set_string(L, "url", url);
+}
+
+static void set_redirects(lua_State *L, const fo_exchange *exchange) {
+  int index = (int)exchange->hop_count;
+  lua_createtable(L, index, 0);
+  for (const fo_hop *hop = exchange->hops; hop; hop = hop->previous) {
+    lua_createtable(L, 0, 3);
+    set_head(L, &hop->head, false, hop->url);
+    lua_rawseti(L, -2, index--);
+  }
+  lua_setfield(L, -2, "redirects");
+}
+
+static void set_connection(lua_State *L, const fo_exchange *exchange) {
+  const fo_connection_info *connection = &exchange->connection;
+  set_string(L, "peer", connection->peer);
+  set_boolean(L, "reused", connection->reused);
+  lua_createtable(L, 0, 4);
+  set_seconds(L, "dns", connection->dns);
+  set_seconds(L, "connect", connection->connect);
+  set_seconds(L, "tls", connection->tls);
+  set_seconds(L, "first_byte", exchange->first_byte);
+  lua_setfield(L, -2, "timings");
 }
 
 void fo_push_response(lua_State *L, const fo_call *call) {
-  const fo_head *head = &call->head;
-  lua_createtable(L, 0, 6);
-  lua_pushinteger(L, head->status);
-  lua_setfield(L, -2, "status");
-  push_headers(L, head);
-  lua_setfield(L, -2, "headers");
-  set_url(L, &call->request.url);
+  const fo_exchange *exchange = &call->exchange;
+  const fo_head *head = &exchange->head;
+  lua_createtable(L, 0, 12);
+  set_head(L, head, exchange->decoded, fo_url_text(&exchange->request.url));
+  set_string(L, "reason", head->reason);
   if (head->version >= 20)
     lua_pushinteger(L, head->version / 10);
   else
     lua_pushnumber(L, head->version / 10.0);
   lua_setfield(L, -2, "version");
-  lua_pushnumber(L, fo_seconds(call->elapsed));
-  lua_setfield(L, -2, "elapsed");
-  if (call->rules.mode == FO_CALL_BUFFER || call->fate == FO_FATE_REJECT) {
-    lua_pushlstring(L, fo_bytes_first(&call->body), fo_bytes_size(&call->body));
+  set_seconds(L, "elapsed", exchange->elapsed);
+  set_connection(L, exchange);
+  set_redirects(L, exchange);
+  if (call->raw_headers)
+    set_raw_headers(L, head, exchange->decoded);
+  if (!fo_call_has_stream(call)) {
+    fo_push_slice(L, fo_slice_in(&exchange->body.bytes));
     lua_setfield(L, -2, "body");
-  } else if (call->draft) {
-    lua_pushstring(L, fo_draft_path(call->draft));
-    lua_setfield(L, -2, "path");
   }
   set_metatable(L, &response_metatable);
 }
 
-static void set_retryable(lua_State *L, const fo_call *call, bool retryable) {
-  set_url(L, &call->request.url);
-  lua_pushboolean(L, retryable);
-  lua_setfield(L, -2, "retryable");
+void fo_describe_call(const fo_call *call, char *text, size_t room) {
+  const fo_request *request = &call->exchange.request;
+  size_t used = (size_t)snprintf(text, room, "%s ", request->method);
+  if (used < room)
+    fo_url_show(&request->url, text + used, room - used);
 }
 
-static bool status_is_retryable(const fo_call *call) {
-  int status = call->head.status;
+void fo_push_refusal(lua_State *L, fo_engine *engine, const char *what, fo_slice text,
+                     const char *problem) {
+  if (problem == fo_http_no_memory)
+    fo_raise_no_memory(L);
+  char shown[160];
+  fo_url_redact(text, shown, sizeof shown);
+  fo_error_push(L, engine, "invalid", "bad %s%s%s%s: %s", what, text.size ? " \"" : "", shown,
+                text.size ? "\"" : "", problem);
+  set_boolean(L, "retryable", false);
+}
+
+/* Whether a reader has given something that it cannot give again. */
+static bool has_used_reader(const fo_call *call) {
+  for (size_t i = 0; i < call->pipe_count; i++) {
+    if (!call->pipes[i].repeatable && call->pipes[i].state != FO_PIPE_UNREAD)
+      return true;
+  }
+  return false;
+}
+
+static bool is_retryable(const fo_exchange *exchange) {
+  if (exchange->error.failure)
+    return exchange->error.transient && fo_exchange_repeatable(exchange);
+  int status = exchange->head.status;
   /* A 429 says that nothing was done, unless it answers the GET that followed a POST. */
   if (status == 429)
-    return !(call->spent && call->request.idempotent);
+    return !(exchange->had_effect && exchange->request.idempotent);
   bool transient = status == 408 || status == 500 || (status >= 502 && status <= 504);
-  return transient && fo_call_repeatable(call);
+  return transient && fo_exchange_repeatable(exchange);
 }
 
-void fo_push_status_error(lua_State *L, const fo_call *call, int response) {
-  const fo_request *request = &call->request;
-  fo_error_push(L, fo_call_engine(call), "status", "%s %s: status %d", request->method,
-                fo_url_text(&request->url), call->head.status);
-  set_retryable(L, call, status_is_retryable(call));
-  lua_pushinteger(L, call->head.status);
-  lua_setfield(L, -2, "status");
-  lua_pushvalue(L, response);
+static void set_response(lua_State *L, const fo_call *call) {
+  const fo_head *head = &call->exchange.head;
+  fo_set_count(L, "status", head->status);
+  fo_push_response(L, call);
   lua_setfield(L, -2, "response");
-  int64_t retry_after = fo_head_retry_after(&call->head, time(NULL));
-  if (retry_after >= 0) {
-    lua_pushinteger(L, (lua_Integer)retry_after);
-    lua_setfield(L, -2, "retry_after");
-  }
+  double seconds = fo_retry_after(head, time(NULL));
+  if (seconds < 0)
+    return;
+  if (seconds == floor(seconds))
+    lua_pushinteger(L, (lua_Integer)seconds);
+  else
+    lua_pushnumber(L, seconds);
+  lua_setfield(L, -2, "retry_after");
 }
 
-static const char *unix_socket_of(const fo_request *request) {
-  FO_EACH_STRING(entry, &request->route) {
-    if (*entry == FO_ROUTE_UNIX_SOCKET)
-      return entry + 1;
+/* The reason is the phase that the timeout guarded, and empty for the whole call's. */
+static void push_expiry(lua_State *L, const fo_exchange *exchange, const char *subject) {
+  const fo_exchange_error *error = &exchange->error;
+  if (!error->reason[0]) {
+    fo_error_push_deadline(L, exchange->engine, error->timeout, subject);
+    return;
   }
-  return NULL;
+  fo_error_push_timeout(L, exchange->engine, error->timeout,
+                        lua_pushfstring(L, "%s%s", error->reason, subject));
+  lua_remove(L, -2);
 }
 
-static void push_transfer_error(lua_State *L, const fo_call *call) {
-  fo_engine *engine = fo_call_engine(call);
-  const char *method = call->request.method;
-  const char *url = fo_url_text(&call->request.url);
-  if (call->failure == FO_HTTP_FAILURE_IO && call->reason[0]) {
-    fo_error_push_io(L, engine, call->code, "%s %s: %s %s", method, url, call->reason,
-                     fo_bytes_first(&call->path));
-  } else if (call->failure == FO_HTTP_FAILURE_IO) {
-    fo_error_push_io(L, engine, call->code, "%s %s", method, url);
-  } else if (call->failure == FO_HTTP_FAILURE_TIMEOUT && call->expired) {
-    fo_error_push_timeout(L, engine, call->overrun,
-                          lua_pushfstring(L, "%s%s %s", call->reason, method, url));
-    lua_remove(L, -2);
-  } else if (call->failure == FO_HTTP_FAILURE_CONNECT && unix_socket_of(&call->request)) {
-    fo_error_push(L, engine, "connect", "%s %s: could not connect to the Unix socket %s", method,
-                  url, unix_socket_of(&call->request));
-  } else {
-    fo_error_push(L, engine, kinds[call->failure], "%s %s: %s", method, url, call->reason);
-  }
-  bool transient = call->failure <= FO_HTTP_FAILURE_TIMEOUT && call->failure != FO_HTTP_FAILURE_TLS;
-  set_retryable(L, call, transient && fo_call_repeatable(call));
-}
-
-void fo_push_call_error(lua_State *L, const fo_job *job) {
-  const fo_call *call = &job->call;
-  if (call->failure == FO_HTTP_FAILURE_MEMORY) {
+void fo_push_call_error(lua_State *L, const fo_call *call) {
+  const fo_exchange *exchange = &call->exchange;
+  const fo_exchange_error *error = &exchange->error;
+  char subject[1024];
+  fo_describe_call(call, subject, sizeof subject);
+  switch (error->failure) {
+  case FO_HTTP_FAILURE_MEMORY:
     fo_raise_no_memory(L);
-  } else if (call->failure == FO_HTTP_FAILURE_ABORTED) {
-    fo_watch_push_error(L, &job->watch);
-  } else if (call->failure == FO_HTTP_FAILURE_INVALID && !call->transfer.request) {
-    fo_error_push(L, fo_call_engine(call), "invalid", "%s", call->reason);
-  } else {
-    push_transfer_error(L, call);
+  case FO_HTTP_FAILURE_ABORTED:
+    fo_watch_push_error(L, &call->watch);
+    return;
+  case FO_HTTP_FAILURE_NONE:
+    fo_error_push(L, exchange->engine, "status", "%s: status %d", subject, exchange->head.status);
+    break;
+  case FO_HTTP_FAILURE_IO:
+    fo_error_push_io(L, exchange->engine, error->code, "%s", subject);
+    break;
+  case FO_HTTP_FAILURE_EXPIRED:
+    push_expiry(L, exchange, subject);
+    break;
+  default:
+    fo_error_push(L, exchange->engine, kinds[error->failure], "%s: %s", subject, error->reason);
   }
-}
-
-void fo_push_request(lua_State *L, const fo_request *request) {
-  lua_createtable(L, 0, 6);
-  lua_pushstring(L, request->method);
-  lua_setfield(L, -2, "method");
-  set_url(L, &request->url);
-  if (request->body) {
-    lua_pushlstring(L, request->body->memory, (size_t)request->body->size);
-    lua_setfield(L, -2, "body");
-  }
-  lua_newtable(L);
-  FO_EACH_STRING(line, &request->headers) {
-    size_t size = strcspn(line, ":;");
-    if (strcmp(line + size, ":") == 0)
-      continue;
-    luaL_Buffer name;
-    luaL_buffinit(L, &name);
-    for (size_t i = 0; i < size; i++)
-      luaL_addchar(&name, fo_lower(line[i]));
-    luaL_pushresult(&name);
-    lua_pushstring(L, line[size] == ':' ? line + size + 2 : "");
-    join_header(L);
-  }
-  set_metatable(L, &headers_metatable);
-  lua_setfield(L, -2, "headers");
+  set_string(L, "url", fo_url_text(&exchange->request.url));
+  set_boolean(L, "retryable", is_retryable(exchange) && !has_used_reader(call));
+  if (exchange->verdict == FO_VERDICT_REJECT || exchange->verdict == FO_VERDICT_FOLLOW)
+    set_response(L, call);
 }

@@ -1,81 +1,138 @@
 --- Clients: the calls of fanout.http with defaults. A client holds no connection of its own.
+local bodies = require("fanout.http.body")
 local call = require("fanout.http.call")
 local check = require("fanout.check")
-local encode = require("fanout.http.encode")
 local engine = require("fanout.internal.engine")
+local hooks = require("fanout.http.hooks")
+local options = require("fanout.http.options")
 
----@class fanout.http.Defaults: fanout.http.Options
+local native, extend = engine.http, options.extend
+
+---@class fanout.http.Defaults: fanout.download.Options, fanout.http.Hooks
 ---@field base_url? string what a URL without a scheme is appended to
+---@field cookies? boolean whether the client keeps a jar of its own
 
 ---@class fanout.http.Client
 ---@field package base_url? string
----@field package defaults table
+---@field package defaults { same: table, upgraded: table, other: table } by a URL's kinship
 ---@field package download_defaults table what only a download takes
+---@field package jar? userdata
+---@field package hooks? fanout.http.Hooks
 local Client = {}
 local metatable = { __index = Client, __name = "fanout.http.client" }
 
-local function copy(source)
-  local result = {}
-  for key, value in pairs(source) do
-    result[key] = value
-  end
-  return result
-end
-
 local function merge(defaults, given)
-  local result = copy(defaults)
-  for key, value in pairs(given) do
-    result[key] = value
-  end
-  return result
+  return extend(extend({}, defaults), given)
 end
 
 local function merge_headers(defaults, given)
-  local result, replaced = copy(given), {}
-  for name in pairs(given) do
-    replaced[tostring(name):lower()] = true
-  end
-  for name, value in pairs(defaults) do
-    if not replaced[tostring(name):lower()] then
-      result[name] = value
-    end
-  end
-  return result
+  return options.merge_headers(defaults, options.flat_headers(given))
 end
 
-local MERGED = { headers = merge_headers, query = merge, tls = merge }
-
-local function options_for(self, name, opts)
-  local defaults = self.defaults
-  if opts == nil then
-    return defaults
-  end
-  check.argument(name, "options", opts, check.table)
-  local result = merge(defaults, opts)
-  if opts.body ~= nil or opts.json ~= nil or opts.form ~= nil then
-    result.body, result.json, result.form = opts.body, opts.json, opts.form
-  end
-  for key, combine in pairs(MERGED) do
-    if type(defaults[key]) == "table" and type(opts[key]) == "table" then
-      result[key] = combine(defaults[key], opts[key])
+local function merge_tls(defaults, given)
+  local merged = extend({}, defaults)
+  for _, name in ipairs({ "ca", "cert", "key" }) do
+    if given[name] ~= nil or given[name .. "_file"] ~= nil then
+      merged[name], merged[name .. "_file"] = nil, nil
     end
   end
-  return result
+  return extend(merged, given)
 end
 
-local function url_for(self, name, url)
+local MERGED = { headers = merge_headers, query = merge, tls = merge_tls }
+
+---@param defaults table
+---@param own table from options.copy, which it fills in
+local function apply_defaults(defaults, own)
+  local has_body = false
+  for _, kind in ipairs(bodies.KINDS) do
+    has_body = has_body or own[kind] ~= nil
+  end
+  for key, default in next, defaults do
+    local value = own[key]
+    if value == nil then
+      if not (has_body and bodies.OPTIONS[key]) then
+        own[key] = default
+      end
+    elseif MERGED[key] and type(default) == "table" and type(value) == "table" then
+      own[key] = MERGED[key](default, value)
+    end
+  end
+  return own
+end
+
+--- What a redirect would take along from the base's origin to a URL of each kinship.
+local function defaults_by_kinship(same)
+  local upgraded = extend({}, same)
+  upgraded.connect_to = nil
+  local other = extend({}, upgraded)
+  for key in pairs(bodies.OPTIONS) do
+    other[key] = nil
+  end
+  other.query, other.headers = nil, {}
+  for name, value in pairs(same.headers or {}) do
+    if native.is_public_header(name) then
+      other.headers[name] = value
+    end
+  end
+  local tls = same.tls
+  other.tls = tls and { ca = tls.ca, ca_file = tls.ca_file, verify = tls.verify }
+  return { same = same, upgraded = upgraded, other = other }
+end
+
+--- The whole URL, and how it stands to the base; or `nil, "same", err`.
+local function locate(self, name, url)
   if getmetatable(self) ~= metatable then
     engine.misuse(("%s: self must be a client, got %s"):format(name, type(self)))
+  elseif type(url) ~= "string" then
+    check.argument(name, "url", url, check.string)
   end
-  check.argument(name, "url", url, check.string)
   local base = self.base_url
-  if not base or encode.has_scheme(url) then
-    return url
+  if not base then
+    return url, "same"
   end
-  return encode.join(base, url)
+  local kinship = native.kinship(base, url)
+  if kinship then
+    return url, kinship
+  end
+  local joined, err = native.join(base, url)
+  return joined, "same", err
 end
 
----@return fun(self: fanout.http.Client, url: string, opts?: fanout.http.Options|any): fanout.http.Response?, table?
+---@param self fanout.http.Client
+---@param path? string for a download
+local function send(self, name, method, url, opts, path)
+  local whole, kinship, err = locate(self, name, url)
+  local merged = self.defaults[kinship]
+  if opts ~= nil or path or self.hooks then
+    merged = apply_defaults(merged, options.copy(name, opts))
+  end
+  if path then
+    apply_defaults(self.download_defaults, merged)
+  end
+  if self.hooks then
+    return hooks.run(self.hooks, name, {
+      method = method,
+      url = whole or url,
+      opts = merged,
+      trusted = kinship == "other" and (opts and opts.headers or {}) or nil,
+      refusal = err,
+      send = function(verb, target, given)
+        if path then
+          return call.download(name, target, path, given, self.jar)
+        end
+        return call.send(name, verb, target, given, self.jar)
+      end,
+    })
+  elseif not whole then
+    return nil, err
+  elseif path then
+    return call.download(name, whole, path, merged, self.jar)
+  end
+  return call.send(name, method, whole, merged, self.jar)
+end
+
+---@return fun(self: fanout.http.Client, url: string, opts?: fanout.http.Options|any): fanout.http.Response?, fanout.Error?
 local function verb(method)
   local name = "client:" .. method:lower()
   local is_mapper = method == "GET" or method == "HEAD"
@@ -83,7 +140,7 @@ local function verb(method)
     if is_mapper and type(opts) ~= "table" then
       opts = nil
     end
-    return call.send(name, method, url_for(self, name, url), options_for(self, name, opts))
+    return send(self, name, method, url, opts)
   end
 end
 
@@ -96,27 +153,19 @@ Client.delete = verb("DELETE")
 
 ---@param request fanout.http.Request
 ---@return fanout.http.Response? res
----@return table? err
+---@return fanout.Error? err
 function Client:request(request)
-  local name = "client:request"
-  local method, url, opts = call.split(name, request)
-  return call.send(name, method, url_for(self, name, url), options_for(self, name, opts))
+  return send(self, "client:request", call.split("client:request", request))
 end
 
 ---@param url string
 ---@param path string
----@param opts? fanout.http.Options
+---@param opts? fanout.download.Options
 ---@return fanout.http.Response? res
----@return table? err
+---@return fanout.Error? err
 function Client:download(url, path, opts)
-  local name = "client:download"
-  url = url_for(self, name, url)
-  return call.download(
-    name,
-    url,
-    path,
-    merge(self.download_defaults, options_for(self, name, opts))
-  )
+  check.argument("client:download", "path", path, check.string)
+  return send(self, "client:download", "GET", url, opts, path)
 end
 
 local client = {}
@@ -125,27 +174,28 @@ local client = {}
 ---@param defaults? fanout.http.Defaults
 ---@return fanout.http.Client
 function client.new(defaults)
+  local name = "http.client"
   if defaults ~= nil then
-    check.argument("http.client", "defaults", defaults, check.table)
+    check.argument(name, "defaults", defaults, check.table)
   end
-  local own = copy(defaults or {})
-  local base_url = own.base_url
-  own.base_url = nil
-  if base_url ~= nil then
-    check.argument("http.client", "base_url", base_url, check.string)
-  end
-  call.check("http.client", own)
-  for key in pairs(MERGED) do
+  local own = options.copy(name, defaults)
+  local self = {
+    base_url = options.take(name, own, "base_url", check.string),
+    jar = options.take(name, own, "cookies", check.boolean) and native.jar() or nil,
+  }
+  local set = {
+    on_request = options.take(name, own, "on_request", check.callback),
+    on_done = options.take(name, own, "on_done", check.callback),
+  }
+  self.hooks = next(set) and set
+  self.download_defaults = call.check(name, own)
+  for key, combine in pairs(MERGED) do
     if type(own[key]) == "table" then
-      own[key] = copy(own[key])
+      own[key] = combine({}, own[key])
     end
   end
-  local download_defaults = { on_progress = own.on_progress }
-  own.on_progress = nil
-  return setmetatable(
-    { base_url = base_url, defaults = own, download_defaults = download_defaults },
-    metatable
-  )
+  self.defaults = defaults_by_kinship(own)
+  return setmetatable(self, metatable)
 end
 
 return client

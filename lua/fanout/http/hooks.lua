@@ -1,0 +1,142 @@
+--- A client's `on_request` and `on_done`, around one of its calls.
+local encode = require("fanout.http.encode")
+local engine = require("fanout.internal.engine")
+local fanout = require("fanout")
+local options = require("fanout.http.options")
+local response = require("fanout.http.response")
+
+local native = engine.http
+
+--- What the hooks are shown. It is the same table for both, so they may keep their own fields in it.
+---@class fanout.http.Outgoing
+---@field method string
+---@field url string with its query
+---@field headers fanout.http.Headers lower-case names; reading and writing ignore case
+---@field [string] any
+
+---@class fanout.http.Hooks
+---@field on_request? fun(req: fanout.http.Outgoing): nil, any?
+---@field on_done? fun(req: fanout.http.Outgoing, res: fanout.http.Response?, err: any)
+
+---@class fanout.http.Hooked one call of a client that has hooks
+---@field method string
+---@field url string
+---@field opts table a copy
+---@field trusted? fanout.http.Headers for another origin: the caller's own, the only secrets that may go there
+---@field refusal? fanout.Error why it cannot be sent
+---@field send fun(method: string, url: string, opts: table): fanout.http.Response?, any
+
+local hooks = {}
+
+--- Each table of headers has a metatable of its own, which remembers how the names were spelt.
+local function get_header(headers, name)
+  if type(name) == "string" then
+    return rawget(headers, name:lower())
+  end
+end
+
+local function set_header(headers, name, value)
+  local lower = type(name) == "string" and name:lower() or name
+  getmetatable(headers)[1][lower] = name
+  rawset(headers, lower, value)
+end
+
+local function open_headers(given, spellings)
+  if given ~= nil and type(given) ~= "table" then
+    return given
+  end
+  local headers = setmetatable({}, { spellings, __index = get_header, __newindex = set_header })
+  for name, value in next, options.flat_headers(given or {}) do
+    headers[name] = value
+  end
+  return headers
+end
+
+local function close_headers(headers, spellings, trusted)
+  if type(headers) ~= "table" then
+    return headers
+  end
+  trusted = trusted and open_headers(trusted, {})
+  local plain = {}
+  for name, value in next, options.flat_headers(headers) do
+    if not trusted or native.is_public_header(name) or trusted[name] == value then
+      plain[spellings[name] or name] = value
+    end
+  end
+  return plain
+end
+
+---@param set fanout.http.Hooks
+---@param hooked fanout.http.Hooked
+local function send(set, hooked, req, spellings, hook)
+  if hook then
+    hook:arm()
+  end
+  if hooked.refusal then
+    return nil, hooked.refusal
+  elseif set.on_request then
+    local ok, err = set.on_request(req)
+    if not ok and err ~= nil then
+      return nil, err
+    end
+  end
+  hooked.opts.headers = close_headers(req.headers, spellings, hooked.trusted)
+  return hooked.send(req.method, req.url, hooked.opts)
+end
+
+--- The hook is anchored until it is called, so it must not keep an open stream from being collected.
+local function watch_stream(outcome, hook, res)
+  outcome.res = response.without_stream(res)
+  outcome.weak = setmetatable({ res }, { __mode = "v" })
+  response.on_close(res, hook, outcome)
+end
+
+local function report(outcome, hook, ok, res, err)
+  if ok and res and response.is_open(res) then
+    watch_stream(outcome, hook, res)
+    return res
+  end
+  outcome.known, outcome.res, outcome.err = true, ok and res or nil, err
+  if not ok then
+    outcome.err = res
+  end
+  hook:call()
+  if not ok then
+    error(res, 0)
+  elseif not res then
+    return nil, err
+  end
+  return res
+end
+
+---@param set fanout.http.Hooks
+---@param name string the call, for messages
+---@param hooked fanout.http.Hooked
+---@return fanout.http.Response? res
+---@return any err
+function hooks.run(set, name, hooked)
+  local opts, spellings = hooked.opts, {}
+  local req = {
+    method = hooked.method:upper(),
+    url = encode.query(name, hooked.url, opts.query),
+    headers = open_headers(opts.headers, spellings),
+  }
+  opts.query = nil
+  local on_done = set.on_done
+  if not on_done then
+    return send(set, hooked, req, spellings)
+  end
+  ---@type fanout.http.Outcome
+  local outcome = {}
+  local hook = native.hook(function()
+    local res, err = outcome.weak and outcome.weak[1] or outcome.res, outcome.err
+    if not outcome.known then
+      err = res and fanout.error("aborted", "the response was closed before its end")
+        or fanout.error("cancelled", "the call's task has gone")
+    end
+    on_done(req, res, err)
+  end)
+  return report(outcome, hook, pcall(send, set, hooked, req, spellings, hook))
+end
+
+return hooks
