@@ -213,6 +213,48 @@ describe("tcp", function()
     assert.same({ nil, "closed", "" }, { socket:receive() })
   end)
 
+  describe("after a sender was cancelled while it waited on something else", function()
+    local function abandon(socket)
+      local stop = fanout.controller()
+      fanout.with(stop.signal, function()
+        socket:send("meant for the first task\n")
+        stop:abort()
+        fanout.sleep(60)
+      end)
+      return socket
+    end
+
+    it("does not give the reply to the next request", function()
+      local socket = abandon(peer:open("echo"))
+      socket:send("second\n")
+      assert.same({ nil, "closed", "" }, { socket:receive() })
+    end)
+
+    it("lets a cleanup read the reply, and goes on", function()
+      local socket = abandon(peer:open("echo"))
+      assert.equal("meant for the first task", socket:receive())
+      socket:send("second\n")
+      assert.equal("second", socket:receive())
+      socket:close()
+    end)
+
+    it("stays open if nothing is ever read", function()
+      local socket = abandon(peer:open("echo"))
+      assert.same({ 1, 1 }, { socket:send("x"), socket:send("y") })
+      socket:close()
+    end)
+
+    it("stays open if a task of its own does the reading", function()
+      local socket = peer:open("echo")
+      fanout.all({ "receive", "send" }, function(method)
+        return socket[method](socket, method == "send" and "first\n" or nil)
+      end)
+      abandon(socket):send("third\n")
+      assert.same({ "meant for the first task", "third" }, { socket:receive(), socket:receive() })
+      socket:close()
+    end)
+  end)
+
   it("outlives the task that opened it", function()
     local socket
     fanout.run(function()

@@ -202,6 +202,7 @@ static int tcp_connect(lua_State *L) {
   if (fo_stream_connect(&self->stream, &to) == FO_PENDING) {
     memcpy(self->host, host, length + 1);
     self->port = port;
+    fo_reply_reset(&self->reply);
   }
   return call_finish(L, task, &self->out, connect_results);
 }
@@ -274,6 +275,8 @@ static int tcp_send(lua_State *L) {
   last = last > (lua_Integer)size ? (lua_Integer)size : last < skipped ? skipped : last;
   lua_settop(L, 2);
   fo_task *task = call_prepare(L, &self->out, "socket:send");
+  if (!self->finalized && !fo_reply_send(&self->reply, task, self->stream.receiving.done))
+    return fo_raise_no_memory(L);
   self->first_index = skipped + 1;
   self->last_index = last;
   fo_stream_send(&self->stream, data + skipped, (size_t)(last - skipped));
@@ -341,6 +344,8 @@ static int tcp_receive(lua_State *L) {
   if (!lua_isnil(L, 3))
     fo_check_string(L, 3, &prefix, "socket:receive", "the prefix");
   fo_task *task = call_prepare(L, &self->in, "socket:receive");
+  if (!fo_reply_receive(&self->reply))
+    fo_stream_close(&self->stream);
   fo_stream_receive(&self->stream, pattern, count > prefix ? count - prefix : 0);
   return call_finish(L, task, &self->in, receive_results);
 }
@@ -377,6 +382,7 @@ static int tcp_finalize(lua_State *L) {
   fo_tcp *self = fo_object_test(L, 1, &tcp_class);
   if (self) {
     self->finalized = true;
+    fo_reply_reset(&self->reply);
     close_from_lua(&self->stream);
   }
   return 0;
@@ -388,6 +394,7 @@ static int tcp_new(lua_State *L) {
     fo_misuse(L, "fanout.tcp: it takes no arguments; call socket:connect(host, port) next");
   fo_tcp *self = fo_object_new(L, &tcp_class, sizeof *self);
   fo_stream_init(&self->stream, engine);
+  fo_list_init(&self->reply.link);
   fo_sockopts_init(&self->options);
   self->in = (fo_tcp_call){.owner = self, .operation = &self->stream.receiving};
   self->out = (fo_tcp_call){.owner = self, .operation = &self->stream.sending};

@@ -4,6 +4,7 @@
 #define FO_TCP_STATE_H
 
 #include "bind/bind.h"
+#include "io/net/reply.h"
 #include "io/net/sockopt.h"
 #include "io/net/stream.h"
 #include "sched/sched.h"
@@ -23,6 +24,7 @@ typedef struct fo_tcp_call {
 struct fo_tcp {
   fo_stream stream;
   fo_tcp_call in, out;
+  fo_reply reply;
   fo_sockopts options;
   fo_time block_timeout, total_timeout;
   lua_Integer first_index, last_index; /* of the data being sent */
