@@ -12,6 +12,7 @@
 #include "io/token.h"
 #include "sched/host.h"
 #include "signal/signal.h"
+#include "task/channel.h"
 #include "task/features.h"
 #include "task/spawn.h"
 #include "json/json.h"
@@ -19,10 +20,11 @@
 __attribute__((visibility("default"))) int luaopen_fanout_core(lua_State *L);
 
 static void (*const parts[])(lua_State *L, fo_engine *engine) = {
-    fo_error_open,  fo_check_open, fo_failure_open, fo_callback_open,    fo_time_open,
-    fo_shield_open, fo_defer_open, fo_future_open,  fo_spawn_open,       fo_signal_open,
-    fo_pool_open,   fo_trace_open, fo_dump_open,    fo_combinators_open, fo_json_open,
-    fo_http_open,   fo_fs_open,    fo_tcp_open,     fo_process_open,     fo_token_open,
+    fo_error_open,       fo_check_open,  fo_failure_open, fo_callback_open, fo_time_open,
+    fo_shield_open,      fo_defer_open,  fo_context_open, fo_channel_open,  fo_future_open,
+    fo_spawn_open,       fo_signal_open, fo_pool_open,    fo_trace_open,    fo_dump_open,
+    fo_combinators_open, fo_json_open,   fo_http_open,    fo_fs_open,       fo_tcp_open,
+    fo_process_open,     fo_token_open,
 };
 
 /* open(wrap_waiting, log_error, library_path, table_iterators) */

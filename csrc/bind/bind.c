@@ -74,6 +74,12 @@ void fo_class_define(lua_State *L, fo_engine *engine, const fo_class *class) {
   lua_rawset(L, LUA_REGISTRYINDEX);
 }
 
+void fo_class_push_methods(lua_State *L, const fo_class *class) {
+  push_metatable(L, class);
+  lua_getfield(L, -1, "methods");
+  lua_replace(L, -2);
+}
+
 int fo_push_method(lua_State *L) {
   luaL_getmetafield(L, 1, "methods");
   lua_pushvalue(L, 2);

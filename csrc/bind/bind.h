@@ -28,6 +28,9 @@ typedef struct fo_class {
 /* Makes the metatable, hidden from Lua, once for each state. */
 void fo_class_define(lua_State *L, fo_engine *engine, const fo_class *class);
 
+/* Pushes the table of a defined class's methods, for Lua to add to. */
+void fo_class_push_methods(lua_State *L, const fo_class *class);
+
 /* For a class's own __index: returns the method that the second argument names. */
 int fo_push_method(lua_State *L);
 

@@ -99,6 +99,11 @@ static bool is_waiting(const fo_task *task) {
          !(task->extras && task->extras->wait_error);
 }
 
+/* Whether it only waits on behalf of a group. */
+static bool is_proxy(const fo_task *task) {
+  return task->role->woken != NULL;
+}
+
 static void append_wait(lua_State *L, fo_task *task) {
   fo_wait_text text;
   fo_site site;
@@ -115,7 +120,7 @@ static void fail_newest(lua_State *L, fo_task *top, fo_task *newest) {
   lua_concat(L, 2);
   int listed = 0;
   for (fo_task *task = top; task && listed < MOST_LISTED; task = fo_task_next(top, task, true)) {
-    if (task != newest && is_waiting(task) && !fo_group_watched(task)) {
+    if (task != newest && is_waiting(task) && !is_proxy(task)) {
       lua_pushstring(L, listed++ ? ", " : "; also waiting: ");
       lua_concat(L, 2);
       append_wait(L, task);
@@ -133,8 +138,7 @@ bool fo_deadlock_check_root(lua_State *L, fo_root *root) {
   for (fo_link *link = root->waiting.previous; link != &root->waiting; link = link->previous) {
     fo_task *newest = FO_CONTAINER(link, fo_task, queue);
     if (is_waiting(newest)) {
-      fail_newest(L, &root->task,
-                  newest->role->push_function || !newest->parent ? newest : newest->parent);
+      fail_newest(L, &root->task, is_proxy(newest) ? newest->parent : newest);
       return true;
     }
   }

@@ -3,6 +3,7 @@
 #include "group/api.h"
 
 #include "group/group.h"
+#include "task/context.h"
 
 enum { DEFAULT_LIMIT = 64 };
 
@@ -136,6 +137,7 @@ static int start(lua_State *L, const call_plan *plan) {
   group->limit = plan->limit;
   group->function = anchor(L, group, plan->function);
   group->entries = anchor(L, group, plan->entries);
+  group->channel = fo_channel_test(L, plan->entries);
   group->keys = anchor(L, group, plan->keys);
   group->results = anchor(L, group, plan->results);
   group->winners = anchor(L, group, plan->winners);
@@ -171,11 +173,13 @@ static void refuse_table_iterator(lua_State *L, const call_plan *plan) {
 static int combine(lua_State *L, call_plan *plan) {
   int index = plan->entries;
   bool mapped = fo_is_callable(L, index + 1);
-  bool iterator = lua_isfunction(L, index) || (mapped && fo_is_callable(L, index));
+  bool iterator =
+      lua_isfunction(L, index) || fo_channel_test(L, index) || (mapped && fo_is_callable(L, index));
   if (iterator)
     refuse_table_iterator(L, plan);
   if (!iterator && !lua_istable(L, index))
-    fo_expected(L, index, plan->call, "the entries", "a table or an iterator function");
+    fo_expected(L, index, plan->call, "the entries",
+                "a table or an iterator function, or a channel");
   if (!mapped && (iterator || plan->pool || !lua_isnoneornil(L, index + 2)))
     fo_expected(L, index + 1, plan->call, "fn", "a function");
   plan->input = mapped ? FO_ITEMS : FO_WORK;
@@ -276,6 +280,17 @@ static int with(lua_State *L) {
                        (fo_cutoff_options){.timeout = FO_NEVER, .signal = 1});
 }
 
+/* with_context(key, value, fn, ...) */
+static int with_context(lua_State *L) {
+  const char *call = "context:with";
+  fo_check_callable(L, 3, call, "fn");
+  fo_context_push_extended(L, fo_engine_of(L));
+  lua_replace(L, 2);
+  fo_group *group = single(L, call, 3);
+  group->context = fo_ref_take(L, group->engine, 2);
+  return park_run(L, group);
+}
+
 int fo_pool_run(lua_State *L) {
   fo_check_object(L, 1, &fo_pool_class, "pool:run", "self");
   fo_group *group = single(L, "pool:run", 2);
@@ -294,6 +309,7 @@ void fo_combinators_open(lua_State *L, fo_engine *engine) {
                                           {"run_virtual", run_virtual, true},
                                           {"timeout", timeout, true},
                                           {"with", with, true},
+                                          {"with_context", with_context, true},
                                           {0}};
   fo_bind(L, engine, functions);
 }

@@ -37,15 +37,27 @@ static void push_function(lua_State *L, fo_task *entry) {
     push_own_function(L, entry);
 }
 
+static void keep_item(lua_State *L, fo_member *entry) {
+  fo_group *group = entry->group;
+  if (group->input == FO_ITERATOR ? !entry->promised : !fo_group_delivers(group))
+    return;
+  fo_refs_reserve(L, group->engine, 1);
+  if (entry->promised)
+    fo_channel_take(L, group->entries);
+  else
+    push_table_entry(L, &entry->task);
+  entry->promised = false;
+  entry->item = fo_ref_take(L, group->engine, -1);
+  lua_pop(L, 1);
+}
+
 static int push_arguments(lua_State *L, fo_task *entry) {
   fo_group *group = fo_group_of(entry);
+  if (group->pool)
+    fo_slot_use(((fo_member *)entry)->slot);
   if (group->input == FO_SINGLE)
     return fo_values_push(L, &group->arguments);
-  if (group->input != FO_ITERATOR && fo_group_delivers(group)) {
-    push_table_entry(L, entry);
-    ((fo_member *)entry)->item = fo_ref_take(L, group->engine, -1);
-    lua_pop(L, 1);
-  }
+  keep_item(L, (fo_member *)entry);
   int count = 0;
   if (group->custom_limit) {
     fo_ref_push(L, group->custom_limit);
@@ -192,11 +204,9 @@ static bool apply_rule(lua_State *L, fo_group *group, fo_task *entry) {
 
 /* Calls a function that cannot wait. If it raises, so does the call. */
 static void call_back(lua_State *L, fo_group *group, int arguments) {
-  fo_engine *engine = group->engine;
-  fo_ref outer = engine->callback_context;
-  engine->callback_context = group->owner->context;
-  fo_result result = {.outcome = FO_RAISED, .failure = fo_call_back(L, engine, arguments)};
-  engine->callback_context = outer;
+  fo_result result = {.outcome = FO_RAISED,
+                      .failure =
+                          fo_call_back_in(L, group->engine, group->owner->context, arguments)};
   if (!result.failure)
     return;
   if (fo_result_failed(&group->result))

@@ -61,6 +61,7 @@ fo_member *fo_group_add(fo_group *group, const fo_role *role) {
   member->number = 0;
   member->slot = NULL;
   member->item = 0;
+  member->promised = false;
   fo_list_append(&group->members, &member->link);
   fo_task_start(&member->task, group->owner, role);
   return member;
@@ -77,6 +78,8 @@ void fo_member_free(fo_task *task) {
   fo_list_remove(&member->link);
   if (member->slot)
     fo_slot_give(member->slot, task->started);
+  if (member->promised)
+    fo_channel_forgo(group->channel);
   fo_task_clear(task);
   fo_ref_drop(group->engine, &member->item);
   fo_free(group->engine, member, sizeof *member);
@@ -147,7 +150,11 @@ static void start_entry(fo_group *group) {
     return;
   entry->number = ++group->admitted;
   entry->item = group->item;
+  entry->promised = group->channel != NULL;
   group->item = 0;
+  group->pulled = false;
+  if (group->context)
+    entry->task.context = group->context;
   group->active++;
   /* An entry of a table has been waiting for its turn since the call. */
   if (group->input != FO_ITERATOR)
@@ -169,7 +176,7 @@ static void start_entry(fo_group *group) {
 
 static bool has_room(const fo_group *group) {
   if (group->verdict != FO_OPEN || group->active >= group->limit || !group->credits ||
-      group->delivery.caller || (group->stage != FO_STARTING && !group->item))
+      group->delivery.caller || (group->stage != FO_STARTING && !group->pulled))
     return false;
   if (!group->delivery.ordered)
     return true;
@@ -193,7 +200,7 @@ static void admit(fo_group *group) {
       fo_group_halt(group, FO_OVERLOADED);
       return;
     }
-    if (group->input == FO_ITERATOR && !group->item) {
+    if (group->input == FO_ITERATOR && !group->pulled) {
       fo_group_pull(group);
       return;
     }
@@ -220,7 +227,7 @@ void fo_group_use_pool(lua_State *L, fo_group *group, int index) {
 static void conclude(fo_group *group) {
   if (!fo_list_empty(&group->members))
     return;
-  if (group->verdict == FO_OPEN && group->stage != FO_STARTING && !group->item)
+  if (group->verdict == FO_OPEN && group->stage != FO_STARTING && !group->pulled)
     fo_group_halt(group, group->stage == FO_STOPPING || group->skipped ? FO_STOPPED : FO_COMPLETE);
   if (group->verdict != FO_OPEN)
     fo_wait_complete(group->owner);
@@ -233,9 +240,29 @@ void fo_group_advance(fo_group *group) {
   conclude(group);
 }
 
+static bool is_running_entry(const fo_member *member) {
+  return member->number && member->task.started && !fo_task_decided(&member->task);
+}
+
+/* Without memory, the error does without the list. */
+static void note_running(fo_group *group) {
+  size_t count = 0;
+  FO_EACH(link, &group->members) {
+    count += is_running_entry(FO_CONTAINER(link, fo_member, link));
+  }
+  int64_t *next = group->running = calloc(count + 1, sizeof *next);
+  FO_EACH(link, &group->members) {
+    const fo_member *member = FO_CONTAINER(link, fo_member, link);
+    if (next && is_running_entry(member))
+      *next++ = member->number;
+  }
+}
+
 static void cut_off(fo_cutoff *cutoff) {
   fo_group *group = FO_CONTAINER(cutoff, fo_group, cutoff);
   assert(group->verdict == FO_OPEN);
+  if (cutoff->state == FO_CUTOFF_TIMED_OUT && group->input != FO_SINGLE)
+    note_running(group);
   group->cause.is_deadline =
       cutoff->state == FO_CUTOFF_TIMED_OUT || fo_cutoff_deadline(cutoff) <= fo_now(group->engine);
   fo_group_halt(group, FO_CUT_OFF);
@@ -245,8 +272,11 @@ static void cut_off(fo_cutoff *cutoff) {
 static void stop(fo_group *group) {
   if (group->stage == FO_STARTING)
     group->stage = FO_STOPPING;
-  if (!group->item)
+  if (!group->pulled)
     stop_starting(group);
+  /* Unlike an iterator, a channel loses nothing when its pull is cut short. */
+  if (group->channel && group->puller)
+    fo_task_cancel(&group->puller->task, &group->cause);
 }
 
 static void stopped(fo_watch *watch) {
@@ -269,10 +299,13 @@ static void wind_down(void *subject) {
 static void release_combinator(fo_group *group) {
   fo_watch_stop(&group->stop);
   fo_delivery_drop(group);
+  if (group->channel && group->pulled)
+    fo_channel_forgo(group->channel);
   FO_REFS_DROP(group->engine, &group->custom_limit, &group->custom_run, &group->on_progress,
                &group->delivery.on_result, &group->delivery.on_failure, &group->item,
                &group->entries, &group->keys, &group->results, &group->winners);
   free(group->watched);
+  free(group->running);
 }
 
 static void release(void *subject) {
@@ -289,7 +322,8 @@ static void release(void *subject) {
   fo_group_let_go(group, &group->result.failure);
   fo_values_drop(engine, &group->result.values);
   fo_values_drop(engine, &group->arguments);
-  FO_REFS_DROP(engine, &group->pool, &group->function, &group->cause.error, &group->halt_error);
+  FO_REFS_DROP(engine, &group->pool, &group->function, &group->context, &group->cause.error,
+               &group->halt_error);
   if (group->virtual_time)
     fo_clock_leave_virtual(engine);
   fo_free(engine, group, sizeof *group);

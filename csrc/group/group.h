@@ -7,6 +7,7 @@
 #ifndef FO_GROUP_H
 #define FO_GROUP_H
 
+#include "task/channel.h"
 #include "task/future.h"
 #include "task/pool.h"
 
@@ -16,7 +17,7 @@ typedef enum fo_input {
   FO_SINGLE,  /* `function` and `arguments` */
   FO_WORK,    /* `entries` holds functions, tasks and futures */
   FO_ITEMS,   /* `entries` holds items for `function` */
-  FO_ITERATOR /* `entries` gives items for `function`, one pull at a time */
+  FO_ITERATOR /* `entries` is an iterator or a channel of items for `function` */
 } fo_input;
 
 typedef enum fo_verdict {
@@ -48,6 +49,7 @@ typedef struct fo_member {
   int64_t number; /* from 1; 0 for other members */
   fo_slot *slot;
   fo_ref item;
+  bool promised;     /* its item is still in the channel */
   fo_heap_node turn; /* while it waits to be delivered */
 } fo_member;
 
@@ -77,13 +79,16 @@ struct fo_group {
   int64_t *watched; /* the numbers of entries that are tasks or futures, rising, then 0 */
   int64_t *next_watched;
   fo_member *puller;
-  fo_ref item; /* pulled, and not yet started */
+  bool pulled;         /* an item is ready for the next entry */
+  fo_ref item;         /* that one, unless it is still in the channel */
+  fo_channel *channel; /* `entries`, if that is one */
 
   fo_ref function, entries;
   fo_ref keys;    /* by number, unless they are the numbers */
   fo_ref results; /* by number: values, outcomes or errors, as the rule has it */
   fo_ref winners;
   fo_values arguments;
+  fo_ref context; /* of its entry, if not the owner's */
 
   fo_result result;
   int64_t result_entry; /* whose failure `result` is, or 0 */
@@ -92,6 +97,7 @@ struct fo_group {
 
   fo_cause cause;
   fo_cutoff cutoff;
+  int64_t *running;  /* the numbers of the entries that its timeout cut short, then 0 */
   fo_ref halt_error; /* of the cutoff or of `stop`, made at first use */
   fo_watch stop;
 

@@ -124,7 +124,8 @@ static void pulled(lua_State *L, fo_task *puller) {
   fo_member_retire(puller);
   if (fo_result_failed(result) && group->verdict == FO_OPEN) {
     fo_group_decide(group, result, 0);
-  } else if (result->outcome == FO_SUCCEEDED && result->values.first) {
+  } else if (result->outcome == FO_SUCCEEDED && (result->values.first || group->pulled)) {
+    group->pulled = true;
     group->item = result->values.first;
     result->values.first = 0;
     group->total++;
@@ -145,7 +146,28 @@ static const fo_role puller_role = {.push_function = push_iterator,
                                     .deadline = fo_group_deadline,
                                     .origin = fo_group_origin};
 
+static void channel_ready(lua_State *L, fo_task *puller) {
+  fo_group *group = fo_group_of(puller);
+  puller->result.outcome = puller->cause || !puller->wait ? FO_CANCELLED : FO_SUCCEEDED;
+  if (puller->result.outcome == FO_CANCELLED)
+    return;
+  group->pulled = fo_channel_keep_promise(group->channel);
+  fo_channel_push_error(L, group->entries);
+  if (group->pulled || lua_isnil(L, -1))
+    lua_pop(L, 1);
+  else
+    fo_result_fail(L, puller->root, &puller->result);
+}
+
+static const fo_role receiver_role = {
+    .woken = channel_ready, .ended = pulled, .dropped = fo_member_free, .origin = fo_group_origin};
+
 void fo_group_pull(fo_group *group) {
-  if (!group->puller)
-    group->puller = fo_group_add(group, &puller_role);
+  if (group->puller)
+    return;
+  group->puller = fo_group_add(group, group->channel ? &receiver_role : &puller_role);
+  if (group->channel && group->puller && !fo_channel_await(group->channel, &group->puller->task)) {
+    fo_wait_complete(&group->puller->task);
+    fo_group_halt(group, FO_OUT_OF_MEMORY);
+  }
 }

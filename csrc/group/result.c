@@ -13,12 +13,39 @@ void fo_group_wrap_outcome(lua_State *L, bool fulfilled) {
   lua_setfield(L, -2, "status");
 }
 
+/* Adds the keys of the entries that were running to the timeout error at the top. */
+static void name_running(lua_State *L, fo_group *group) {
+  enum { MOST_LISTED = 5 };
+  int count = 0;
+  lua_newtable(L);
+  lua_getfield(L, -2, "message");
+  for (; group->running[count]; count++) {
+    fo_group_push_key(L, group, group->running[count]);
+    if (count < MOST_LISTED) {
+      lua_pushvalue(L, -2);
+      lua_pushstring(L, count ? ", " : "; still running: ");
+      lua_pushvalue(L, -3);
+      lua_concat(L, 3);
+      lua_replace(L, -3);
+    }
+    lua_rawseti(L, -3, count + 1);
+  }
+  if (count > MOST_LISTED) {
+    lua_pushfstring(L, " and %d more", count - MOST_LISTED);
+    lua_concat(L, 2);
+  }
+  lua_setfield(L, -3, "message");
+  lua_setfield(L, -2, "running");
+}
+
 static void push_cutoff_error(lua_State *L, fo_group *group) {
   fo_site site;
   char what[sizeof site.text + 32];
   fo_site_of_task(L, group->owner, &site);
   (void)snprintf(what, sizeof what, "%s at %s", group->call, site.text);
   fo_cutoff_push_error(L, group->engine, &group->cutoff, what);
+  if (group->running)
+    name_running(L, group);
 }
 
 void fo_group_push_halt_error(lua_State *L, fo_group *group) {

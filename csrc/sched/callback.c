@@ -8,14 +8,17 @@ static int note_error(lua_State *L) {
   return 1;
 }
 
-fo_failure *fo_call_back(lua_State *L, fo_engine *engine, int arguments) {
+fo_failure *fo_call_back_in(lua_State *L, fo_engine *engine, fo_ref context, int arguments) {
   int handler = lua_gettop(L) - arguments;
   lua_pushcfunction(L, note_error);
   lua_insert(L, handler);
+  fo_ref outer = engine->callback_context;
+  engine->callback_context = context;
   engine->callback_depth++;
   int status = engine->host->call_back ? engine->host->call_back(L, engine, arguments, handler)
                                        : lua_pcall(L, arguments, 0, handler);
   engine->callback_depth--;
+  engine->callback_context = outer;
   lua_remove(L, handler);
   if (status == LUA_OK)
     return NULL;
@@ -27,7 +30,7 @@ fo_failure *fo_call_back(lua_State *L, fo_engine *engine, int arguments) {
 }
 
 void fo_call_back_reporting(lua_State *L, fo_engine *engine, int arguments) {
-  fo_failure *failure = fo_call_back(L, engine, arguments);
+  fo_failure *failure = fo_call_back_in(L, engine, 0, arguments);
   if (failure)
     fo_failure_report(engine, failure);
 }
@@ -82,7 +85,7 @@ static fo_failure *call_handler(lua_State *L, fo_engine *engine, fo_ref handler,
   fo_ref_push(L, handler);
   lua_pushvalue(L, index);
   lua_pushvalue(L, index + 1);
-  return fo_call_back(L, engine, 2);
+  return fo_call_back_in(L, engine, 0, 2);
 }
 
 static void handle(lua_State *L, fo_engine *engine, fo_failure *failure) {

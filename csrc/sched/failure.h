@@ -41,9 +41,9 @@ void fo_failure_open(lua_State *L, fo_engine *engine);
 
 /* Callbacks (callback.c) */
 
-/* Calls the function below `arguments` values, which cannot wait. Returns NULL, or what it raised.
- */
-fo_failure *fo_call_back(lua_State *L, fo_engine *engine, int arguments);
+/* Calls the function below `arguments` values, which cannot wait, and which reads `context` as a
+ * task reads its own. Returns NULL, or what it raised. */
+fo_failure *fo_call_back_in(lua_State *L, fo_engine *engine, fo_ref context, int arguments);
 
 /* Does `action`, and calls the callbacks that it queues before any others, even from within one. */
 void fo_callbacks_caused_by(lua_State *L, fo_engine *engine, void (*action)(void *), void *subject);

@@ -7,5 +7,6 @@
 void fo_time_open(lua_State *L, fo_engine *engine);
 void fo_shield_open(lua_State *L, fo_engine *engine);
 void fo_defer_open(lua_State *L, fo_engine *engine);
+void fo_context_open(lua_State *L, fo_engine *engine);
 
 #endif

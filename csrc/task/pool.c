@@ -129,10 +129,18 @@ fo_slot *fo_slot_take(fo_pool *pool) {
   if (++pool->active > pool->peak)
     pool->peak = pool->active;
   if (pool->rate.interval) {
-    fo_rate_start(&pool->rate, fo_now(pool->engine));
+    slot->due = fo_rate_start(&pool->rate, fo_now(pool->engine));
     pool->latest = slot;
   }
   return slot;
+}
+
+void fo_slot_use(fo_slot *slot) {
+  fo_pool *pool = slot->pool;
+  if (slot->due) {
+    fo_rate_ran(&pool->rate, slot->due, fo_now(pool->engine));
+    await_turn(pool);
+  }
 }
 
 void fo_slot_give(fo_slot *slot, bool used) {

@@ -38,6 +38,7 @@ typedef struct fo_claim {
 typedef struct fo_slot {
   fo_link link;
   fo_pool *pool;
+  fo_time due;     /* its start, under a rate */
   fo_task *task;   /* NULL once only streams hold it */
   fo_hold hold;    /* theirs */
   fo_ref pool_ref; /* the same */
@@ -61,6 +62,9 @@ void fo_claim_withdraw(fo_claim *claim);
 
 /* Returns NULL when out of memory. The caller sets its task. */
 fo_slot *fo_slot_take(fo_pool *pool);
+
+/* Its task is being launched. */
+void fo_slot_use(fo_slot *slot);
 
 /* A slot that was never `used` gives its turn back too. */
 void fo_slot_give(fo_slot *slot, bool used);

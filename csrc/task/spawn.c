@@ -2,6 +2,7 @@
 #include "task/spawn.h"
 
 #include "sched/host.h"
+#include "task/context.h"
 #include "task/uncollected.h"
 
 typedef struct spawned {
@@ -170,7 +171,7 @@ fo_root *fo_detach(lua_State *L, fo_engine *engine, fo_root *root) {
     self->starter_root = starter->root;
     fo_list_append(&starter->root->dependents, &self->starter.link);
   }
-  task->context = fo_ref_copy(L, engine, starter ? starter->context : engine->callback_context);
+  task->context = fo_ref_copy(L, engine, fo_context_current(L, engine));
   if (!root) {
     fo_root_open(task->root, NULL);
     fo_root_detach(task->root);

@@ -16,6 +16,9 @@ local fanout = {
   with = engine.with,
   defer = engine.defer,
   future = engine.future,
+  channel = engine.channel,
+  deadline = engine.deadline,
+  context = require("fanout.internal.context"),
 
   all = engine.all,
   all_settled = engine.all_settled,

@@ -11,7 +11,13 @@
 ---@field url? string
 ---@field status? integer
 ---@field response? fanout.http.Response
----@field code? string of `io`, such as "ENOENT"
+---@field code? string|integer of `io`, such as "ENOENT", or of `exit`
+---@field timeout? number of `timeout`: the seconds that the caller allowed
+---@field running? any[] of a combinator's `timeout`: the keys of the entries that were running
+---@field timed_out? boolean of `cancelled`: whether a deadline caused it
+---@field stdout? string of `exit`
+---@field stderr? string of `exit`
+---@field signal? string of `exit`
 ---@field attempts? fanout.Attempt[] of a call to mirrors
 
 ---@class fanout.WaitOptions
@@ -28,6 +34,12 @@
 ---@field reject fun(self: fanout.Future, err: any): boolean whether this settled it
 ---@field wait fun(self: fanout.Future, opts?: fanout.WaitOptions): any, ...: any
 
+---@class fanout.Channel
+---@field send fun(self: fanout.Channel, value: any, opts?: fanout.WaitOptions): true?, fanout.Error? waits for room
+---@field receive fun(self: fanout.Channel, opts?: fanout.WaitOptions): any, any nil once it is closed and empty
+---@field close fun(self: fanout.Channel, err?: any): boolean whether it was open
+---@field items fun(self: fanout.Channel): fun(): any an iterator, which raises the error that closed it
+
 ---@class fanout.Signal
 ---@field aborted boolean
 ---@field reason any
@@ -42,6 +54,7 @@
 ---@field limit? number most at once; may be left out when there is a rate
 ---@field rate? number starts a second
 ---@field max_queue? number most callers waiting
+---@field adaptive? boolean finds its own limit, up to `limit`
 
 ---@class fanout.PoolStats
 ---@field limit number
@@ -51,8 +64,9 @@
 
 ---@class fanout.Pool
 ---@field run fun(self: fanout.Pool, fn: function, ...: any): any, ...: any
----@field map fun(self: fanout.Pool, items: table|function, fn: fanout.Mapper, opts?: fanout.Options): table?, any, any
----@field resize fun(self: fanout.Pool, limit: number)
+---@field map fun(self: fanout.Pool, items: fanout.Entries, fn: fanout.Mapper, opts?: fanout.Options): table?, any, any
+---@field resize fun(self: fanout.Pool, limit: number|{ limit?: number, rate?: number })
+---@field pause fun(self: fanout.Pool, seconds: number) holds starts
 ---@field stats fun(self: fanout.Pool): fanout.PoolStats
 
 ---@class fanout.Options : fanout.WaitOptions
@@ -77,6 +91,8 @@
 ---@field transfers integer
 ---@field listeners integer
 
+---@alias fanout.Entries table|function|fanout.Channel
+
 ---@alias fanout.Mapper fun(item: any, key: any): ...: any
 
 ---@class fanout.Signals
@@ -96,15 +112,17 @@
 ---@field random fun(): number in [0, 1), and the same in every virtual run
 ---@field timeout fun(seconds: number, fn: function, ...: any): any, ...: any
 ---@field with fun(signal: fanout.Signal, fn: function, ...: any): any, ...: any
----@field defer fun(fn: fun(ok: boolean, err: any)) calls `fn` when the current task ends
+---@field defer fun(fn: fun(ok: boolean, err: any), opts?: { timeout?: number }) calls `fn` when the current task ends
 ---@field future fun(): fanout.Future
----@field all fun(entries: table|function, fn?: fanout.Mapper|fanout.Options, opts?: fanout.Options): table?, any, any every value, or the first failure and its key
----@field all_settled fun(entries: table|function, fn?: fanout.Mapper|fanout.Options, opts?: fanout.Options): table<any, fanout.Outcome>?, any
----@field race fun(entries: table|function, fn?: fanout.Mapper|fanout.Options, opts?: fanout.Options): any, ...: any the first to end
----@field any fun(entries: table|function, fn?: fanout.Mapper|fanout.Options, opts?: fanout.Options): any, ...: any the first to succeed
----@field some fun(count: integer, entries: table|function, fn?: fanout.Mapper|fanout.Options, opts?: fanout.Options): any[]?, any
----@field each fun(entries: table|function, fn?: fanout.Mapper|fanout.Options, opts?: fanout.Options): integer?, any, any how many succeeded
----@field pool fun(limit: number|fanout.PoolOptions): fanout.Pool
+---@field all fun(entries: fanout.Entries, fn?: fanout.Mapper|fanout.Options, opts?: fanout.Options): table?, any, any every value, or the first failure and its key
+---@field all_settled fun(entries: fanout.Entries, fn?: fanout.Mapper|fanout.Options, opts?: fanout.Options): table<any, fanout.Outcome>?, any
+---@field race fun(entries: fanout.Entries, fn?: fanout.Mapper|fanout.Options, opts?: fanout.Options): any, ...: any the first to end
+---@field any fun(entries: fanout.Entries, fn?: fanout.Mapper|fanout.Options, opts?: fanout.Options): any, ...: any the first to succeed
+---@field some fun(count: integer, entries: fanout.Entries, fn?: fanout.Mapper|fanout.Options, opts?: fanout.Options): any[]?, any
+---@field each fun(entries: fanout.Entries, fn?: fanout.Mapper|fanout.Options, opts?: fanout.Options): integer?, any, any how many succeeded
+---@field channel fun(capacity?: number): fanout.Channel
+---@field deadline fun(): number seconds until a deadline cancels this task, or math.huge
+---@field queued fun(): number seconds that this task and those that ended below it waited for pool slots
 ---@field controller fun(): fanout.Controller
 ---@field signal fanout.Signals
 ---@field error fun(kind: string, message: string, fields?: table): fanout.Error

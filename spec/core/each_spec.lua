@@ -217,3 +217,38 @@ describe("ordered", function()
     assert.same({ kit.range(50), 4 }, { keys, gauge.peak })
   end)
 end)
+
+describe("fanout.each over a list that grows", function()
+  it_virtually("goes on until the list is used up and nothing is running", function()
+    local queue, gauge = { 1 }, kit.gauge()
+    local count = fanout.each(queue, function(page)
+      gauge.sleep(1)
+      for child = 2 * page, math.min(2 * page + 1, 99) do
+        queue[#queue + 1] = child
+      end
+    end, { limit = 4 })
+    assert.same({ 99, 4 }, { count, gauge.peak })
+  end)
+
+  it_virtually("takes what its callbacks append, under a stagger and a pool too", function()
+    local queue = { 1 }
+    local count = fanout.each(queue, tostring, {
+      limit = fanout.pool(2),
+      stagger = 1,
+      ordered = true,
+      on_result = function(_, key)
+        queue[key + 1] = key < 5 and key + 1 or nil
+      end,
+    })
+    assert.equal(5, count)
+  end)
+
+  it_virtually("reports that stop left the appended items out", function()
+    local queue, stop = { 1 }, fanout.controller()
+    local function visit()
+      stop:abort()
+      queue[2] = 2
+    end
+    kit.fails("aborted", fanout.each(queue, visit, { stop = stop.signal }))
+  end)
+end)

@@ -245,3 +245,62 @@ describe("pool:resize", function()
     assert.same({ 0, 0, 0, 4, 5 }, gauge.starts)
   end)
 end)
+
+describe("a pool that is changed while in use", function()
+  it_virtually("holds starts during a pause, of which the longest counts", function()
+    local pool, gauge = fanout.pool(2), kit.gauge()
+    pool:pause(3)
+    pool:pause(1)
+    pool:map({ 1, 1, 1 }, gauge.sleep)
+    assert.same({ 3, 3, 4 }, gauge.starts)
+  end)
+
+  it_virtually("takes a new rate or limit, and keeps the other", function()
+    local pool, gauge = fanout.pool({ limit = 5, rate = 0.01 }), kit.gauge()
+    fanout.spawn(function()
+      fanout.sleep(0.5)
+      pool:resize({ rate = 1 })
+      assert.equal(5, pool:stats().limit)
+      fanout.sleep(2)
+      pool:resize({ rate = math.huge, limit = 4 })
+    end)
+    pool:map(kit.copies(5, 10), gauge.sleep)
+    assert.same({ 0, 1, 2, 2.5, 10 }, gauge.starts)
+  end)
+
+  it_virtually("is followed by a call when it is a limit of your own", function()
+    local limit, gauge = { size = 1 }, kit.gauge()
+    function limit:stats()
+      return { limit = self.size }
+    end
+    function limit:run(fn, ...)
+      self.size = 3
+      return fn(...)
+    end
+    fanout.all(kit.copies(4, 1), gauge.sleep, { limit = limit })
+    assert.same({ 0, 1, 1, 1 }, gauge.starts)
+  end)
+
+  it_virtually("tells a task how long it and its children were queued", function()
+    local pool = fanout.pool(1)
+    fanout.spawn(pool.run, pool, kit.after(3))
+    fanout.yield()
+    fanout.run(function()
+      fanout.timeout(1, pool.run, pool, kit.never)
+      pool:run(kit.after(10))
+      assert.equal(3, fanout.queued())
+    end)
+  end)
+end)
+
+describe("a pool's rate on the real clock", function()
+  it("never allows more than `rate` starts in a second", function()
+    local rate, starts = 2000, {}
+    fanout.each(kit.range(2400), function(index)
+      starts[index] = fanout.now()
+    end, { limit = fanout.pool({ rate = rate }) })
+    for index = 1, #starts - rate do
+      assert.is_true(starts[index + rate] - starts[index] >= 1)
+    end
+  end)
+end)

@@ -198,3 +198,42 @@ describe("the virtual clock", function()
     assert.is_true(fanout.now() > began)
   end)
 end)
+
+describe("a combinator's timeout", function()
+  it(
+    "names the entries that were still running",
+    kit.virtual(function()
+      local parts = { cart = kit.after(9), user = kit.after(0), ads = fanout.future() }
+      local err = kit.fails("timeout", fanout.all(parts, { timeout = 1 }))
+      assert.same({ "ads", "cart" }, err.running)
+      kit.contains(err, "timed out after 1 s; still running: ads, cart")
+      assert.equal(1, err.timeout)
+      err =
+        kit.fails("timeout", fanout.each(kit.range(20), kit.after(9), { timeout = 1, limit = 8 }))
+      kit.contains(err, "still running: 1, 2, 3, 4, 5 and 3 more")
+    end)
+  )
+end)
+
+describe("a deadline that passes while another task holds the thread", function()
+  local function hold_thread()
+    fanout.yield()
+    local finish = fanout.now() + 0.25
+    repeat
+    until fanout.now() > finish
+  end
+
+  it("does not undo an answer that was due before it", function()
+    local function ask()
+      return fanout.timeout(0.2, kit.after(0.01, "answer"))
+    end
+    assert.equal("answer", assert(fanout.all({ ask, hold_thread }))[1])
+  end)
+
+  it("still ends work that was due after it", function()
+    local function ask()
+      return fanout.timeout(0.01, kit.after(0.03, "answer"))
+    end
+    kit.fails("timeout", fanout.all({ ask, hold_thread }))
+  end)
+end)

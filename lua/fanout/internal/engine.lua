@@ -22,6 +22,23 @@ local engine = core.open(wrap_waiting, host.log, folder, table_iterators)
 
 engine.detach = host.detacher(engine)
 
+local receive = engine.channel_methods.receive
+
+---@param channel fanout.Channel
+---@return fun(): any
+function engine.channel_methods.items(channel)
+  if getmetatable(channel) ~= "fanout.channel" then
+    engine.expected(channel, "channel:items", "self", "a fanout.channel")
+  end
+  return function()
+    local value, err = receive(channel)
+    if err ~= nil then
+      error(err, 0)
+    end
+    return value
+  end
+end
+
 --- Runs `fn` as `fanout.run` does, and returns its spans and then what pcall would.
 ---@param fn function
 ---@return table[] events, boolean ok, any ...

@@ -1,0 +1,127 @@
+local fanout = require("fanout")
+local kit = require("spec.support.kit")
+
+local it_virtually = kit.on_virtual_time(it)
+
+describe("fanout.context", function()
+  it("gives the default where it is not set, also outside any task", function()
+    local key = fanout.context("none")
+    assert.equal("none", key:get())
+    assert.equal("none", fanout.run(key.get, key))
+    assert.is_nil(fanout.context():get())
+  end)
+
+  it("is fanout.run with the value set", function()
+    local key = fanout.context("none")
+    local function read(...)
+      return key:get(), ...
+    end
+    assert.same({ false, 1, 2 }, { key:with(false, read, 1, 2) })
+    assert.equal("none", key:with("outer", key.with, key, nil, read))
+    assert.equal("none", key:get())
+  end)
+
+  it_virtually("reaches every task below, detached and deferred ones too", function()
+    local key, seen, late = fanout.context(), {}, nil
+    local function note(name)
+      return function()
+        seen[name] = key:get()
+      end
+    end
+    key:with("mine", function()
+      fanout.defer(note("deferred"))
+      fanout.spawn(note("spawned"))
+      fanout.pool(1):run(note("pooled"))
+      fanout.each({ 1 }, note("entry"), { on_result = note("result"), on_progress = note("bar") })
+      late = fanout.detach(function()
+        fanout.sleep(5)
+        collectgarbage()
+        fanout.run(note("detached"))
+      end)
+    end)
+    late:wait()
+    for _, name in ipairs({ "deferred", "spawned", "pooled", "entry", "result", "bar", "detached" }) do
+      assert.equal("mine", seen[name], name)
+    end
+  end)
+
+  it_virtually("keeps siblings and keys apart, and restores the outer value", function()
+    local user, trace = fanout.context(), fanout.context()
+    trace:with("t", function()
+      local read = fanout.all({ "a", "b" }, function(name, delay)
+        return user:with(name, function()
+          fanout.sleep(3 - delay)
+          return user:with("inner", user.get, user) .. user:get() .. trace:get()
+        end)
+      end)
+      assert.same({ "innerat", "innerbt" }, read)
+      assert.is_nil(user:get())
+    end)
+  end)
+
+  it_virtually("does not show a listener the values of whoever aborted", function()
+    local key, controller, seen = fanout.context("none"), fanout.controller(), nil
+    controller.signal:on_abort(function()
+      seen = key:get()
+    end)
+    key:with("secret", controller.abort, controller)
+    assert.equal("none", seen)
+  end)
+
+  it("raises for a wrong call", function()
+    local key = fanout.context()
+    kit.misuse(function()
+      key:with("value")
+    end, "fn must be a function")
+    kit.misuse(function()
+      key.get()
+    end, "self must be a context key")
+  end)
+end)
+
+describe("fanout.deadline", function()
+  it("is math.huge without one", function()
+    assert.equal(math.huge, fanout.deadline())
+    assert.equal(math.huge, fanout.run(fanout.deadline))
+  end)
+
+  it_virtually("counts down to the nearest one above", function()
+    fanout.timeout(10, function()
+      fanout.sleep(1)
+      assert.equal(9, fanout.timeout(20, fanout.deadline))
+      assert.same({ 2 }, fanout.all({ fanout.deadline }, { timeout = 2 }))
+      assert.equal(9, fanout.spawn(fanout.deadline):wait())
+      local signal = fanout.signal.any({ fanout.controller().signal, fanout.signal.timeout(3) })
+      assert.equal(3, fanout.with(signal, fanout.deadline))
+    end)
+  end)
+
+  it_virtually("leaves out those that would not cancel the task", function()
+    local in_cleanup, in_callback
+    fanout.timeout(1, function()
+      assert.equal(math.huge, fanout.shield(fanout.deadline))
+      assert.equal(4, fanout.shield(fanout.timeout, 4, fanout.deadline))
+      assert.equal(math.huge, fanout.detach(fanout.deadline):wait())
+      fanout.defer(function()
+        in_cleanup = fanout.deadline()
+      end, { timeout = 7 })
+    end)
+    fanout.each({ 1 }, tostring, {
+      timeout = 1,
+      on_result = function()
+        in_callback = fanout.deadline()
+      end,
+    })
+    assert.same({ 7, math.huge }, { in_cleanup, in_callback })
+  end)
+
+  it_virtually("is 0 once it has passed", function()
+    local left, cancelled
+    fanout.timeout(1, function()
+      cancelled = kit.raises(fanout.sleep, 2)
+      left = fanout.deadline()
+    end)
+    assert.equal(0, left)
+    assert.is_true(cancelled.timed_out)
+  end)
+end)
