@@ -13,7 +13,8 @@ static int finalize(lua_State *L) {
   fo_roots_abandon(engine);
   fo_failures_free(engine, &engine->reports);
   fo_loop_close(engine);
-  engine->host->close(engine);
+  if (engine->host->close)
+    engine->host->close(engine);
   fo_free_lists_empty(engine);
   free(engine->binding.anchors.spare);
   return 0;

@@ -26,7 +26,6 @@ struct fo_engine {
   fo_binding binding;
   const fo_host *host;
   uv_loop_t *loop; /* NULL until fo_engine_loop */
-  unsigned forks;  /* the process's fork count when the loop was made */
 
   fo_clock clock;
   uint64_t sequence; /* orders timers and callbacks */
@@ -48,7 +47,8 @@ struct fo_engine {
 
   /* What the layers above keep for each engine. The kernel does not look inside. */
   void *host_state;
-  struct fo_threads *threads;
+  struct fo_coroutines *coroutines;
+  struct fo_standalone *standalone;
   struct fo_signals *signals;
   struct fo_pools *pools;
 

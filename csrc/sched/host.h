@@ -33,17 +33,17 @@ struct fo_host {
   /* Suspends the task. For a root's own task, opens the root and serves it until the wait ends. */
   int (*park)(lua_State *L, fo_task *task);
 
-  /* Sets `engine->loop`, or returns a libuv error; and takes it back. */
+  /* Sets `engine->loop` to the one to use now, or returns a libuv error; and takes it back. */
   int (*open_loop)(fo_engine *engine);
   void (*close_loop)(fo_engine *engine);
-
-  /* Frees the host's state, after the roots and the loop. */
-  void (*close)(fo_engine *engine);
 
   bool process_signals;     /* whether they are ours to handle */
   bool waits_in_coroutines; /* whether a task may wait in a coroutine of its own */
 
   /* The rest is optional. */
+
+  /* Frees the host's state, after the roots and the loop. */
+  void (*close)(fo_engine *engine);
 
   /* A waiting function is about to be called. */
   void (*enter)(lua_State *L, fo_engine *engine);

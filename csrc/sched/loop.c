@@ -2,18 +2,16 @@
  * the loop; each service frees itself. */
 #include "sched/loop.h"
 
-#include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
-#include <sys/eventfd.h>
-#include <unistd.h>
 
+#include "base/sys_loop.h"
 #include "sched/host.h"
 
 typedef struct owned_loop {
   uv_loop_t loop;
   uv_timer_t keeper; /* libuv does not poll a loop that has no active handle */
-  bool inherited;    /* work that the parent's threads were doing never ends here */
+  unsigned forks;    /* the process's count when it was made */
 } owned_loop;
 
 /* Written only in a new child, which has one thread. */
@@ -27,25 +25,13 @@ __attribute__((constructor)) static void watch_forks(void) {
   pthread_atfork(NULL, NULL, count_fork);
 }
 
-/* libuv aborts the process if it finds no descriptors while it sets up its first loop. */
-static int check_descriptors(void) {
-  enum { NEEDED = 8 };
-  int opened[NEEDED];
-  int count = 0;
-  while (count < NEEDED && (opened[count] = eventfd(0, EFD_CLOEXEC)) >= 0)
-    count++;
-  int status = count == NEEDED ? 0 : -errno;
-  while (count > 0)
-    close(opened[--count]);
-  return status;
-}
-
 static void never_called(uv_timer_t *keeper) {
   (void)keeper;
 }
 
 int fo_loop_new(uv_loop_t **made) {
-  int status = check_descriptors();
+  /* libuv aborts the process if it finds no descriptors while it sets up its first loop. */
+  int status = fo_sys_check_descriptors();
   if (status)
     return status;
   owned_loop *owned = calloc(1, sizeof *owned);
@@ -56,29 +42,31 @@ int fo_loop_new(uv_loop_t **made) {
   }
   uv_timer_init(&owned->loop, &owned->keeper);
   uv_timer_start(&owned->keeper, never_called, UINT64_MAX, 0);
+  owned->forks = process_forks;
   *made = &owned->loop;
   return 0;
+}
+
+static bool is_inherited(uv_loop_t *loop) {
+  return FO_CONTAINER(loop, owned_loop, loop)->forks != process_forks;
 }
 
 void fo_loop_free(uv_loop_t *loop) {
   owned_loop *owned = FO_CONTAINER(loop, owned_loop, loop);
   uv_close((uv_handle_t *)&owned->keeper, NULL);
-  /* Thread-pool work that has started cannot be stopped, and reports to this loop. */
-  uv_run(loop, owned->inherited ? UV_RUN_NOWAIT : UV_RUN_DEFAULT);
+  /* Thread-pool work that has started cannot be stopped, and reports to this loop. What the
+   * parent's threads were doing never ends here, and then the loop is never freed. */
+  uv_run(loop, is_inherited(loop) ? UV_RUN_NOWAIT : UV_RUN_DEFAULT);
   if (uv_loop_close(loop) == 0)
     free(owned);
 }
 
 int fo_engine_loop(fo_engine *engine, uv_loop_t **loop) {
   fo_loop_check_fork(engine);
-  if (!engine->loop) {
-    int status = engine->binding.closed ? UV_ECANCELED : engine->host->open_loop(engine);
-    if (status)
-      return status;
-    engine->forks = process_forks;
-  }
+  int status =
+      engine->binding.closed && !engine->loop ? UV_ECANCELED : engine->host->open_loop(engine);
   *loop = engine->loop;
-  return 0;
+  return status;
 }
 
 int fo_engine_own(fo_engine *engine, fo_resource *resource) {
@@ -110,16 +98,12 @@ void fo_immediate_schedule(fo_engine *engine, fo_immediate *immediate) {
     fo_list_append(&engine->immediates, &immediate->link);
 }
 
-static void close_services(fo_engine *engine) {
+void fo_loop_close(fo_engine *engine) {
   fo_resources_close(&engine->resources);
   for (fo_link *link; (link = fo_list_shift(&engine->services));) {
     fo_service *service = FO_CONTAINER(link, fo_service, link);
     service->kind->close(service);
   }
-}
-
-void fo_loop_close(fo_engine *engine) {
-  close_services(engine);
   if (engine->loop)
     engine->host->close_loop(engine);
   engine->loop = NULL;
@@ -130,13 +114,10 @@ void fo_loop_nudge(fo_engine *engine) {
     engine->host->nudge(engine);
 }
 
-bool fo_loop_changed(uv_loop_t *loop) {
-#if UV_VERSION_HEX < 0x012c02
-  /* Before 1.44.2 the timeout does not tell of watchers that epoll has yet to hear of. */
-  if (loop->watcher_queue[0] != (void *)&loop->watcher_queue)
-    return true;
-#endif
-  return uv_backend_timeout(loop) == 0;
+bool fo_loop_due(const fo_engine *engine) {
+  /* libuv gives no timeout while it has watchers that the kernel has yet to hear of. */
+  return !fo_list_empty(&engine->immediates) ||
+         (engine->loop && uv_backend_timeout(engine->loop) == 0);
 }
 
 void fo_loop_turn(fo_engine *engine, bool poll) {
@@ -147,7 +128,7 @@ void fo_loop_turn(fo_engine *engine, bool poll) {
       fo_immediate *immediate = FO_CONTAINER(link, fo_immediate, link);
       immediate->run(immediate);
     }
-    if (!engine->loop || !(poll || fo_loop_changed(engine->loop)))
+    if (!engine->loop || !(poll || fo_loop_due(engine)))
       return;
     uv_run(engine->loop, UV_RUN_NOWAIT);
     poll = false;
@@ -155,21 +136,17 @@ void fo_loop_turn(fo_engine *engine, bool poll) {
 }
 
 void fo_loop_check_fork(fo_engine *engine) {
-  if (!engine->loop || engine->forks == process_forks)
+  if (!engine->loop || !is_inherited(engine->loop))
     return;
-  engine->forks = process_forks;
   /* From here on, stopping a watcher leaves the parent's epoll set alone. */
   uv_loop_fork(engine->loop);
-  /* libuv leaves these as the parent's pool threads had them. A wake-up that is still marked as
-   * pending, but went to the parent's descriptor, would swallow every later one. */
-  engine->loop->wq_async.pending = 0;
-  uv_mutex_init(&engine->loop->wq_mutex);
   FO_EACH(link, &engine->services) {
     fo_service *service = FO_CONTAINER(link, fo_service, link);
     if (service->kind->forked)
       service->kind->forked(service);
   }
   fo_waits_fail_io(engine);
-  close_services(engine);
-  FO_CONTAINER(engine->loop, owned_loop, loop)->inherited = true;
+  /* The loop's locks and wake-ups are as the parent's pool threads left them, so it gets no more
+   * work: the next use makes a new one. */
+  fo_loop_close(engine);
 }

@@ -15,7 +15,7 @@ void fo_loop_turn(fo_engine *engine, bool poll);
 /* Closes the services and gives the loop back to the host. */
 void fo_loop_close(fo_engine *engine);
 
-/* Whether the loop must run before its backend descriptor is waited on. */
-bool fo_loop_changed(uv_loop_t *loop);
+/* Whether there must be a turn before the loop's backend descriptor is waited on. */
+bool fo_loop_due(const fo_engine *engine);
 
 #endif

@@ -1,36 +1,26 @@
-/* All that fanout uses of nginx's insides, declared here so that no nginx header is needed. */
-#ifndef FO_NGINX_SYMBOLS_H
-#define FO_NGINX_SYMBOLS_H
+/* All that fanout uses of nginx's insides, declared here so that no nginx header is needed. Only
+ * abi.c knows a struct's layout. Only nginx's own thread may come here. */
+#ifndef FO_NGINX_ABI_H
+#define FO_NGINX_ABI_H
 
-#include <sys/types.h>
-
-#include "sched/engine.h"
+#include "sched/host.h"
 
 enum { FO_NGX_OK = 0, FO_NGX_ERROR = -1 };
 
 typedef struct fo_ngx_request fo_ngx_request;
 typedef struct fo_ngx_semaphore fo_ngx_semaphore;
+typedef struct fo_ngx_context fo_ngx_context;     /* ngx_lua's state for a request */
+typedef struct fo_ngx_coroutine fo_ngx_coroutine; /* and for one of its coroutines */
 
 typedef struct fo_ngx_cleanup {
   void (*handler)(void *data);
   void *data;
 } fo_ngx_cleanup;
 
-/* The start of ngx_log_t. */
-typedef struct fo_ngx_log fo_ngx_log;
-typedef unsigned char *fo_ngx_log_handler(fo_ngx_log *log, unsigned char *text, size_t room);
-struct fo_ngx_log {
-  uintptr_t level;
-  void *file;
-  uintptr_t connection;
-  time_t disk_full_time;
-  fo_ngx_log_handler *handler;
-};
-
+/* The functions of one subsystem, http or stream. */
 typedef struct fo_ngx {
-  bool stream; /* or http */
-  void *volatile *cycle;
-  intptr_t (*add_channel_event)(void *cycle, int fd, intptr_t event, void (*handler)(void *event));
+  bool stream;
+  const struct fo_ngx_module *module;
   fo_ngx_cleanup *(*cleanup_add)(fo_ngx_request *request, size_t size);
   fo_ngx_request *(*request_of)(lua_State *L);
   void (*set_request)(lua_State *L, fo_ngx_request *request);
@@ -42,13 +32,48 @@ typedef struct fo_ngx {
                         char *error, size_t *error_size);
 } fo_ngx;
 
-/* Raises, naming the symbol, if one is missing. */
-void fo_ngx_load(lua_State *L, fo_ngx *ngx);
+/* What ngx_lua is about to do, and would tell nobody. */
+typedef struct fo_ngx_hooks {
+  /* Act on a disconnect from a request that fo_ngx_watch_client was given. */
+  void (*client_left)(fo_ngx_request *request);
+  /* Erase the stack of a handler that has ended. Not called for every handler. */
+  void (*thread_reset)(lua_State *thread);
+} fo_ngx_hooks;
 
-/* Calls `handler` from nginx's loop while `fd` is readable, without holding up the worker's exit.
+/* Raises, naming what is wrong, unless this nginx is one that fanout can run in. */
+void fo_ngx_load(lua_State *L, fo_ngx *ngx, const fo_ngx_hooks *hooks);
+
+/* Raises unless the request is laid out as abi.c expects, which only a live one can show. */
+void fo_ngx_check_request(lua_State *L, const fo_ngx *ngx, fo_ngx_request *request);
+
+/* Whether this process has an event loop, as a worker has and the master has not. */
+bool fo_ngx_has_loop(void);
+
+/* Calls `handler` from that loop while `fd` is readable, without holding up the worker's exit. */
+bool fo_ngx_watch(int fd, void (*handler)(void *event));
+
+/* Has the `client_left` hook called, if lua_check_client_abort is on. ngx_lua undoes this when it
+ * reads the request's body or starts another handler. */
+void fo_ngx_watch_client(const fo_ngx *ngx, fo_ngx_request *request);
+
+/* Whether a closure keeps a handler's locals after nginx has cut that handler short. */
+bool fo_ngx_closures_survive(const fo_ngx *ngx, fo_ngx_request *request);
+
+/* Equal for requests that have the same directives. */
+void *fo_ngx_configuration(const fo_ngx *ngx, fo_ngx_request *request);
+
+/* The request's context, which an internal redirect replaces, or clears if no Lua follows. The old
+ * one lasts as long as the request, and may be put back for the length of a call. */
+fo_ngx_context **fo_ngx_context_of(const fo_ngx *ngx, fo_ngx_request *request);
+
+/* The coroutine that ngx_lua has resumed, or NULL. Its address is its own while the request lasts.
  */
-bool fo_ngx_watch(const fo_ngx *ngx, int fd, void (*handler)(void *event));
+fo_ngx_coroutine *fo_ngx_running(const fo_ngx *ngx, fo_ngx_request *request);
 
-fo_ngx_log *fo_ngx_log_of(const fo_ngx *ngx, fo_ngx_request *request);
+/* The one that spawned or last resumed it, or NULL for the handler's own. */
+fo_ngx_coroutine *fo_ngx_parent(const fo_ngx_coroutine *coroutine);
+
+/* Freed, if the coroutine has ended. */
+lua_State *fo_ngx_thread(const fo_ngx_coroutine *coroutine);
 
 #endif

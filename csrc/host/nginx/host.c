@@ -1,35 +1,30 @@
-/* The nginx host as the core sees it, and detached tasks. The engine owns its state. */
+/* The nginx host as the kernel sees it, and what its Lua half needs for timers and disconnects. */
 #include "host/nginx/host.h"
 
 #include <stdlib.h>
 
-#include "bind/bind.h"
-#include "bind/error.h"
-#include "debug/deadlock.h"
 #include "host/nginx/state.h"
 #include "host/standalone.h"
 #include "task/spawn.h"
 
-/* Whether `L` runs before the worker's loop exists: in init_by_lua, or on a worker thread. */
-static bool is_standalone(lua_State *L, fo_nginx *nginx) {
-  return !fo_nginx_attached(nginx) && !fo_nginx_request(L, nginx);
+/* Whether the process has no event loop yet, as in init_by_lua. */
+static bool is_standalone(const fo_nginx *nginx) {
+  return !fo_nginx_attached(nginx) && !fo_ngx_has_loop();
 }
 
 static fo_task *current(lua_State *L, fo_engine *engine) {
   fo_nginx *nginx = fo_nginx_of(engine);
   if (!fo_nginx_attached(nginx))
-    return fo_standalone_host.current(L, engine);
-  fo_worker *worker = fo_nginx_find(nginx, L);
-  fo_task *task = worker ? worker->task : NULL;
+    return engine->current;
+  fo_thread *thread = fo_thread_of(L, nginx);
+  fo_task *task = thread ? thread->task : NULL;
   return task && task->state == FO_TASK_RUNNING ? task : NULL;
 }
 
-/* The first call in a request moves the engine to the worker's loop. */
-static void attach(lua_State *L, fo_engine *engine) {
-  fo_nginx *nginx = fo_nginx_of(engine);
-  int status = fo_nginx_attached(nginx) || is_standalone(L, nginx) ? 0 : fo_nginx_attach(nginx);
+static void attach(lua_State *L, fo_nginx *nginx) {
+  int status = is_standalone(nginx) ? 0 : fo_nginx_attach(nginx);
   if (status) {
-    fo_error_push_io(L, engine, status, "fanout cannot join nginx's event loop");
+    fo_error_push_io(L, nginx->engine, status, "fanout cannot join nginx's event loop");
     lua_error(L);
   }
 }
@@ -37,11 +32,13 @@ static void attach(lua_State *L, fo_engine *engine) {
 static void enter(lua_State *L, fo_engine *engine) {
   if (engine->current && engine->current->thread == L)
     return;
-  attach(L, engine);
+  fo_nginx *nginx = fo_nginx_of(engine);
+  attach(L, nginx);
   /* After ngx.exec, the request's next handler may need what its last one held. */
-  fo_link *resources = lua_isyieldable(L) ? fo_request_find(L, fo_nginx_of(engine)) : NULL;
-  if (resources)
-    fo_crews_bury(resources);
+  fo_request_record *record =
+      lua_isyieldable(L) ? fo_nginx_find(nginx, nginx->ngx.request_of(L)) : NULL;
+  if (record)
+    fo_executors_check_request(record);
 }
 
 /* A wait of no length asks nginx whether the phase may yield. */
@@ -52,33 +49,32 @@ static bool phase_can_wait(lua_State *L, fo_nginx *nginx) {
   char error[128];
   size_t size = sizeof error;
   fo_ngx_request *request = nginx->ngx.request_of(L);
-  return request &&
-         nginx->ngx.semaphore_wait(request, nginx->probe, 0, error, &size) != FO_NGX_ERROR;
+  if (!request || nginx->ngx.semaphore_wait(request, nginx->probe, 0, error, &size) == FO_NGX_ERROR)
+    return false;
+  /* ngx_lua cannot resume a coroutine that was made behind its back. */
+  const fo_ngx_coroutine *running = fo_ngx_running(&nginx->ngx, request);
+  return running && fo_ngx_thread(running) == L;
 }
 
 static void check_wait(lua_State *L, fo_engine *engine, fo_task *task, const char *call) {
   fo_nginx *nginx = fo_nginx_of(engine);
-  if (is_standalone(L, nginx)) {
+  if (is_standalone(nginx))
     fo_standalone_host.check_wait(L, engine, task, call);
-    return;
-  }
-  if (task && !lua_isyieldable(L))
+  else if (task && !lua_isyieldable(L))
     fo_misuse(L, "%s: " FO_CANNOT_YIELD, call);
-  if (task)
-    return;
-  if (!lua_isyieldable(L) || !phase_can_wait(L, nginx))
+  else if (!task && !(lua_isyieldable(L) && phase_can_wait(L, nginx)))
     fo_misuse(L,
               "%s: cannot wait in this nginx phase, nor inside require, table.sort, gsub or a "
               "finalizer; start the work with fanout.detach",
               call);
 }
 
-static void pursue(fo_task *task) {
-  fo_crew *crew = task->root->host_state;
+static void interrupt(fo_task *task) {
+  fo_executor *executor = task->root->host_state;
   if (!task->parent || !task->thread)
     return;
-  fo_worker_assign(fo_nginx_find(crew->nginx, task->thread), &crew->suspects);
-  fo_crew_dispatch(crew);
+  fo_thread_assign(task->host_data, &executor->suspects);
+  fo_executor_dispatch(executor);
 }
 
 static int park(lua_State *L, fo_task *task) {
@@ -86,17 +82,15 @@ static int park(lua_State *L, fo_task *task) {
   if (!fo_nginx_attached(nginx))
     return fo_standalone_host.park(L, task);
   if (task->parent)
-    return fo_worker_suspend(L, fo_nginx_find(nginx, L));
-  fo_crew_lead(L, fo_crew_open(L, nginx, task->root));
-  fo_nginx_check_within(nginx, FO_CHECK_PERIOD);
+    return fo_thread_suspend(L, task->host_data);
+  fo_root_open(task->root, L);
+  fo_executor_set_driver(L, fo_executor_new(L, nginx, task->root));
   return FO_PARK_DRIVE;
 }
 
 static int open_loop(fo_engine *engine) {
-  if (!fo_nginx_attached(fo_nginx_of(engine)))
-    return fo_standalone_host.open_loop(engine);
-  engine->loop = fo_nginx_loop();
-  return 0;
+  fo_nginx *nginx = fo_nginx_of(engine);
+  return is_standalone(nginx) ? fo_standalone_host.open_loop(engine) : fo_nginx_attach(nginx);
 }
 
 static void close_loop(fo_engine *engine) {
@@ -109,20 +103,19 @@ static void close_host(fo_engine *engine) {
   if (nginx) {
     fo_requests_forget(nginx);
     fo_nginx_detach(nginx);
-    fo_workers_free(nginx);
+    fo_threads_free_spare(nginx);
     if (nginx->probe)
       nginx->ngx.semaphore_free(nginx->probe);
     free(nginx);
   }
-  fo_standalone_host.close(engine);
 }
 
 static void ready(fo_root *root) {
-  fo_crew_dispatch(root->host_state);
+  fo_executor_dispatch(root->host_state);
 }
 
 static void close_root(fo_root *root) {
-  fo_crew_free(root->host_state);
+  fo_executor_free(root->host_state);
 }
 
 static void nudge(fo_engine *engine) {
@@ -134,7 +127,7 @@ static void nudge(fo_engine *engine) {
 static bool in_live_request(lua_State *L, fo_nginx *nginx) {
   if (!fo_nginx_request(L, nginx))
     return false;
-  fo_ref_push(L, nginx->in_live_request);
+  fo_nginx_push(L, nginx, "in_live_request");
   lua_call(L, 0, 1);
   bool live = lua_toboolean(L, -1);
   lua_pop(L, 1);
@@ -144,18 +137,18 @@ static bool in_live_request(lua_State *L, fo_nginx *nginx) {
 static fo_link *request_resources(lua_State *L, fo_engine *engine) {
   fo_nginx *nginx = fo_nginx_of(engine);
   /* A timeout signal may be all that there is to wake for. */
-  attach(L, engine);
+  attach(L, nginx);
   nudge(engine);
-  return in_live_request(L, nginx) ? fo_request_resources(L, nginx) : NULL;
+  return in_live_request(L, nginx) ? &fo_request_record_of(L, nginx)->resources : NULL;
 }
 
 static void error_made(lua_State *L, fo_engine *engine) {
   fo_nginx *nginx = fo_nginx_of(engine);
-  if (!nginx->ngx.request_of(L) || !lua_isyieldable(L))
+  if (!nginx->ngx.request_of(L) || !lua_isyieldable(L) || fo_nginx_attach(nginx) != 0)
     return;
-  fo_worker *worker = fo_nginx_find(nginx, L);
-  bool in_task = worker && worker != worker->crew->driver;
-  fo_request_explain(L, nginx, in_task ? worker->crew->driver->thread : L);
+  /* A task's errors are caught, and its root's driver is noted if one gets that far. */
+  if (!fo_task_current(L, engine))
+    fo_request_watch_raiser(L, nginx, L);
 }
 
 /* A callback runs in no request. It may be another request's, and a cosocket or a coroutine that it
@@ -172,6 +165,22 @@ static int call_back(lua_State *L, fo_engine *engine, int arguments, int handler
   return status;
 }
 
+const fo_host fo_nginx_host = {.current = current,
+                               .check_wait = check_wait,
+                               .park = park,
+                               .open_loop = open_loop,
+                               .close_loop = close_loop,
+                               .close = close_host,
+                               .waits_in_coroutines = true,
+                               .enter = enter,
+                               .ready = ready,
+                               .interrupt = interrupt,
+                               .close_root = close_root,
+                               .nudge = nudge,
+                               .request_resources = request_resources,
+                               .call_back = call_back,
+                               .error_made = error_made};
+
 /* in_request(fn, ...) calls a function of fanout's own in the request, even from a callback. */
 static int in_request(lua_State *L) {
   fo_nginx *nginx = fo_nginx_of(fo_engine_of(L));
@@ -182,99 +191,100 @@ static int in_request(lua_State *L) {
   return status == LUA_OK ? lua_gettop(L) : lua_error(L);
 }
 
-const fo_host fo_nginx_host = {.current = current,
-                               .check_wait = check_wait,
-                               .park = park,
-                               .open_loop = open_loop,
-                               .close_loop = close_loop,
-                               .close = close_host,
-                               .enter = enter,
-                               .ready = ready,
-                               .interrupt = pursue,
-                               .close_root = close_root,
-                               .nudge = nudge,
-                               .request_resources = request_resources,
-                               .call_back = call_back,
-                               .error_made = error_made};
-
-/* nginx drops timers past lua_max_running_timers, 256 by default, so beyond a share of those
- * detached tasks join the roots that are there, in turn. */
-static fo_root *root_to_share(fo_nginx *nginx) {
-  enum { MOST_TIMERS = 64 };
-  if (nginx->detached_count < MOST_TIMERS)
-    return NULL;
-  fo_link *link = fo_list_shift(&nginx->detached);
-  fo_list_append(&nginx->detached, link);
-  fo_root *root = FO_CONTAINER(link, fo_crew, detached)->root;
-  return root->task.state == FO_TASK_JOINING ? root : NULL;
-}
-
-/* detach(fn, ...) returns the task, and whether it has a new root for a timer to lead; or nothing
- * when the standalone host is in charge. */
+/* detach(fn, ...) returns the task, its executor, which needs a timer, and how many have no caller;
+ * or nothing when the standalone host is in charge. */
 static int detach(lua_State *L) {
   fo_engine *engine = fo_engine_of(L);
   fo_nginx *nginx = fo_nginx_of(engine);
-  if (is_standalone(L, nginx))
+  if (is_standalone(nginx))
     return 0;
-  if (!fo_nginx_request(L, nginx))
+  fo_ngx_request *request = fo_nginx_request(L, nginx);
+  if (!request)
     fo_misuse(L, "fanout.detach: nginx cannot start a timer outside a request, as in a listener "
                  "that a timeout called");
-  attach(L, engine);
-  fo_root *root = fo_detach(L, engine, root_to_share(nginx));
-  lua_pushboolean(L, !root->host_state);
-  if (!root->host_state) {
-    fo_list_append(&nginx->detached, &fo_crew_open(L, nginx, root)->detached);
-    nginx->detached_count++;
-  }
-  return 2;
+  if (!fo_ngx_closures_survive(&nginx->ngx, request))
+    fo_misuse(L, "fanout.detach: in this nginx a closure can read another request's locals; put "
+                 "`lua_thread_cache_max_entries 0;` in the http block");
+  attach(L, nginx);
+  fo_executor *executor = fo_executor_new(L, nginx, fo_detach(L, engine, NULL));
+  fo_executor_await_timer(executor);
+  lua_pushlightuserdata(L, executor);
+  lua_pushinteger(L, nginx->callerless);
+  return 3;
 }
 
-/* The crew of the detached task at index 1, if no timer leads it yet. */
-static fo_crew *leaderless_crew(lua_State *L) {
-  fo_future *handle = fo_check_object(L, 1, &fo_task_class, "fanout.detach", "the task");
-  fo_crew *crew = handle->task ? handle->task->root->host_state : NULL;
-  return crew && !crew->driver ? crew : NULL;
-}
+/* The next three take an executor, which the Lua half holds only while its root is open. */
 
-static int lead(lua_State *L) {
-  fo_crew *crew = leaderless_crew(L);
-  if (crew)
-    fo_crew_lead(L, crew);
-  lua_pushboolean(L, crew != NULL);
-  return 1;
-}
-
-static int give_up(lua_State *L) {
-  fo_crew *crew = leaderless_crew(L);
-  if (crew)
-    fo_root_abandon(crew->root);
+static int become_driver(lua_State *L) {
+  fo_executor_set_driver(L, lua_touserdata(L, 1));
   return 0;
 }
 
-static int flush(lua_State *L) {
-  fo_deadlock_check_pools(L, fo_engine_of(L));
+static int abandon(lua_State *L) {
+  fo_root_abandon(((fo_executor *)lua_touserdata(L, 1))->root);
+  return 0;
+}
+
+/* abort(executor, reason) */
+static int abort_root(lua_State *L) {
+  fo_task_abort(L, &((fo_executor *)lua_touserdata(L, 1))->root->task);
   fo_flush(L, fo_engine_of(L));
   return 0;
 }
 
-/* set_up(in_live_request) */
+/* Cancels the calls that the request's handler has open, and returns whether there are any. */
+static int disconnect(lua_State *L) {
+  fo_nginx *nginx = fo_nginx_of(fo_engine_of(L));
+  bool any = false;
+  FO_EACH(link, &fo_request_record_of(L, nginx)->executors) {
+    fo_executor *executor = FO_CONTAINER(link, fo_executor, link);
+    if (executor->caller == FO_CALLER_HANDLER) {
+      executor->caller = FO_CALLER_DISCONNECTED;
+      lua_pushliteral(L, "the client left");
+      fo_task_abort(L, &executor->root->task);
+      fo_root_disown(executor->root);
+    }
+    any = any || executor->caller == FO_CALLER_DISCONNECTED;
+  }
+  fo_flush(L, nginx->engine);
+  fo_nginx_upkeep(nginx);
+  lua_pushboolean(L, any);
+  return 1;
+}
+
+/* Returns a key that requests with the same directives share. */
+static int configuration(lua_State *L) {
+  fo_nginx *nginx = fo_nginx_of(fo_engine_of(L));
+  lua_pushlightuserdata(L, fo_ngx_configuration(&nginx->ngx, fo_nginx_request(L, nginx)));
+  return 1;
+}
+
+/* Returns a key for the child of the handler's own thread that the running code descends from. */
+static int branch(lua_State *L) {
+  fo_nginx *nginx = fo_nginx_of(fo_engine_of(L));
+  fo_ngx_coroutine *child = NULL;
+  fo_ngx_coroutine *coroutine = fo_ngx_running(&nginx->ngx, nginx->ngx.request_of(L));
+  for (; coroutine && fo_ngx_parent(coroutine); coroutine = fo_ngx_parent(coroutine))
+    child = coroutine;
+  lua_pushlightuserdata(L, child);
+  return 1;
+}
+
+/* set_up(functions) */
 static int set_up(lua_State *L) {
   fo_engine *engine = fo_engine_of(L);
-  fo_ref_set(L, engine, &fo_nginx_of(engine)->in_live_request, 1);
+  fo_ref_set(L, engine, &fo_nginx_of(engine)->lua_half, 1);
   return 0;
 }
 
 static void create(lua_State *L, fo_engine *engine) {
   fo_nginx made = {.engine = engine, .next_check = FO_NEVER};
-  fo_ngx_load(L, &made.ngx);
+  fo_ngx_load(L, &made.ngx, &fo_request_hooks);
   lua_newtable(L);
-  made.caller = lua_newthread(L);
-  made.ngx.set_request(made.caller, NULL);
-  fo_push_engine_upvalue(L, engine);
-  lua_pushcclosure(L, flush, 1);
-  lua_xmove(L, made.caller, 1);
+  made.own_thread = lua_newthread(L);
+  made.ngx.set_request(made.own_thread, NULL);
   made.index = fo_ref_take(L, engine, -2);
-  made.caller_ref = fo_ref_take(L, engine, -1);
+  made.own_thread_ref = fo_ref_take(L, engine, -1);
   lua_pop(L, 2);
   fo_nginx *nginx = malloc(sizeof *nginx);
   if (!nginx)
@@ -283,15 +293,18 @@ static void create(lua_State *L, fo_engine *engine) {
   fo_list_init(&nginx->link);
   fo_list_init(&nginx->requests);
   fo_list_init(&nginx->postponed);
-  fo_list_init(&nginx->spare_workers);
-  fo_list_init(&nginx->detached);
+  fo_list_init(&nginx->undriven);
+  fo_list_init(&nginx->spare_threads);
   engine->host_state = nginx;
 }
 
 void fo_nginx_open(lua_State *L, fo_engine *engine) {
   static const fo_function functions[] = {
-      {"set_up", set_up, false}, {"in_request", in_request, false}, {"detach", detach, false},
-      {"lead", lead, false},     {"give_up", give_up, false},       {0}};
+      {"set_up", set_up, false},         {"in_request", in_request, false},
+      {"detach", detach, false},         {"become_driver", become_driver, false},
+      {"abandon", abandon, false},       {"abort", abort_root, false},
+      {"disconnect", disconnect, false}, {"configuration", configuration, false},
+      {"branch", branch, false},         {0}};
   if (!engine->host_state)
     create(L, engine);
   lua_newtable(L);

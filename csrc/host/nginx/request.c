@@ -1,27 +1,7 @@
-/* What the host knows of a request: the resources that end with it, and the thread whose uncaught
- * error its log line should explain. nginx's cleanup of the request frees the record. */
-#include <stdio.h>
+/* The records of requests, and the calls into Lua that nginx's own events lead to. */
 #include <stdlib.h>
-#include <string.h>
 
-#include "bind/error.h"
 #include "host/nginx/state.h"
-
-typedef struct request_record {
-  fo_link link;    /* in the host */
-  fo_nginx *nginx; /* NULL once the engine has closed */
-  fo_ngx_request *request;
-  fo_link resources;
-
-  fo_link explaining; /* among the records whose log has our handler */
-  fo_ngx_log *log;
-  fo_ngx_log_handler *original_handler;
-  lua_State *thread;
-  fo_ref thread_ref;
-} request_record;
-
-/* nginx tells a log handler only which log it is. Only nginx's own thread comes here. */
-static fo_link explained = {&explained, &explained};
 
 void *fo_nginx_find(fo_nginx *nginx, void *address) {
   lua_State *L = nginx->engine->binding.scratch;
@@ -33,7 +13,7 @@ void *fo_nginx_find(fo_nginx *nginx, void *address) {
   return record;
 }
 
-void fo_nginx_enter(lua_State *L, fo_nginx *nginx, void *address, void *record) {
+void fo_nginx_index(lua_State *L, fo_nginx *nginx, void *address, void *record) {
   fo_ref_push(L, nginx->index);
   lua_pushlightuserdata(L, address);
   if (record)
@@ -44,31 +24,85 @@ void fo_nginx_enter(lua_State *L, fo_nginx *nginx, void *address, void *record) 
   lua_pop(L, 1);
 }
 
-void fo_nginx_erase(fo_nginx *nginx, void *address, void *record) {
+void fo_nginx_unindex(fo_nginx *nginx, void *address, void *record) {
   if (fo_nginx_find(nginx, address) == record)
-    fo_nginx_enter(nginx->engine->binding.scratch, nginx, address, NULL);
+    fo_nginx_index(nginx->engine->binding.scratch, nginx, address, NULL);
 }
 
-static void forget(request_record *record) {
+void fo_nginx_push(lua_State *L, fo_nginx *nginx, const char *name) {
+  fo_ref_push(L, nginx->lua_half);
+  lua_getfield(L, -1, name);
+  lua_remove(L, -2);
+}
+
+bool fo_nginx_call(fo_nginx *nginx, fo_request_record *record, fo_ngx_context *context,
+                   lua_CFunction call, void *data) {
+  lua_State *L = nginx->own_thread;
+  fo_ngx_context *unused = NULL;
+  fo_ngx_context **slot = record ? fo_ngx_context_of(&nginx->ngx, record->request) : &unused;
+  fo_ngx_context *present = *slot;
+  int top = lua_gettop(L);
+  *slot = context;
+  nginx->ngx.set_request(L, record ? record->request : NULL);
+  fo_push_engine_upvalue(L, nginx->engine);
+  lua_pushcclosure(L, call, 1);
+  lua_pushlightuserdata(L, data);
+  int status = lua_pcall(L, 1, 0, 0);
+  lua_settop(L, top);
+  nginx->ngx.set_request(L, NULL);
+  *slot = present;
+  return status == LUA_OK;
+}
+
+/* A thread that an error has ended keeps that error at the top of its stack. */
+static int log_uncaught(lua_State *L) {
+  fo_request_record *record = lua_touserdata(L, 1);
+  fo_nginx_push(L, record->nginx, "log_uncaught");
+  lua_xmove(record->raiser, L, 1);
+  if (fo_is_error(L, record->nginx->engine, -1, NULL))
+    lua_call(L, 1, 0);
+  return 0;
+}
+
+/* nginx logs a raised table as "unknown reason". */
+static void explain_death(fo_request_record *record) {
+  if (record->raiser && lua_status(record->raiser) == LUA_ERRRUN && lua_gettop(record->raiser))
+    fo_nginx_call(record->nginx, record, record->context, log_uncaught, record);
+  record->raiser = NULL;
+}
+
+void fo_request_watch_raiser(lua_State *L, fo_nginx *nginx, lua_State *thread) {
+  fo_request_record *record = fo_request_record_of(L, nginx);
+  if (record->raiser == thread)
+    return;
+  explain_death(record);
+  lua_pushthread(thread);
+  lua_xmove(thread, L, 1);
+  fo_ref_set(L, nginx->engine, &record->raiser_ref, -1);
+  lua_pop(L, 1);
+  record->raiser = thread;
+}
+
+static void forget(fo_request_record *record) {
   fo_nginx *nginx = record->nginx;
   fo_resources_close(&record->resources);
-  fo_nginx_erase(nginx, record->request, record);
-  fo_ref_drop(nginx->engine, &record->thread_ref);
+  fo_nginx_unindex(nginx, record->request, record);
+  fo_ref_drop(nginx->engine, &record->raiser_ref);
   fo_list_remove(&record->link);
-  record->thread = NULL;
   record->nginx = NULL;
 }
 
 static void request_ended(void *data) {
-  request_record *record = data;
+  fo_request_record *record = data;
   fo_nginx *nginx = record->nginx;
-  if (record->log)
-    record->log->handler = record->original_handler;
-  fo_list_remove(&record->explaining);
   if (nginx) {
-    bool held = !fo_list_empty(&record->resources);
+    bool held = !fo_list_empty(&record->resources) || !fo_list_empty(&record->executors);
+    explain_death(record);
+    while (!fo_list_empty(&record->executors))
+      fo_executor_orphan(FO_CONTAINER(record->executors.next, fo_executor, link));
+    fo_executors_retry_timers(record);
     forget(record);
-    if (held && fo_nginx_attached(nginx))
+    if (held)
       fo_nginx_upkeep(nginx);
   }
   free(record);
@@ -76,105 +110,66 @@ static void request_ended(void *data) {
 
 void fo_requests_forget(fo_nginx *nginx) {
   for (fo_link *link; (link = fo_list_shift(&nginx->requests));)
-    forget(FO_CONTAINER(link, request_record, link));
+    forget(FO_CONTAINER(link, fo_request_record, link));
 }
 
-static request_record *record_of(lua_State *L, fo_nginx *nginx) {
-  fo_ngx_request *request = fo_nginx_request(L, nginx);
-  request_record *record = fo_nginx_find(nginx, request);
-  if (record)
-    return record;
+static fo_request_record *add_record(lua_State *L, fo_nginx *nginx, fo_ngx_request *request) {
+  fo_ngx_check_request(L, &nginx->ngx, request);
   fo_ngx_cleanup *cleanup = nginx->ngx.cleanup_add(request, 0);
-  record = cleanup ? calloc(1, sizeof *record) : NULL;
+  fo_request_record *record = cleanup ? malloc(sizeof *record) : NULL;
   if (!record)
     fo_raise_no_memory(L);
-  record->nginx = nginx;
-  record->request = request;
+  *record = (fo_request_record){.nginx = nginx, .request = request};
+  fo_list_init(&record->executors);
   fo_list_init(&record->resources);
-  fo_list_init(&record->explaining);
   fo_list_append(&nginx->requests, &record->link);
   cleanup->handler = request_ended;
   cleanup->data = record;
-  fo_nginx_enter(L, nginx, request, record);
+  fo_nginx_index(L, nginx, request, record);
   return record;
 }
 
-fo_link *fo_request_resources(lua_State *L, fo_nginx *nginx) {
-  return &record_of(L, nginx)->resources;
+fo_request_record *fo_request_record_of(lua_State *L, fo_nginx *nginx) {
+  fo_ngx_request *request = fo_nginx_request(L, nginx);
+  fo_request_record *record = fo_nginx_find(nginx, request);
+  if (!record)
+    record = add_record(L, nginx, request);
+  record->context = *fo_ngx_context_of(&nginx->ngx, request);
+  return record;
 }
 
-fo_link *fo_request_find(lua_State *L, fo_nginx *nginx) {
-  request_record *record = fo_nginx_find(nginx, nginx->ngx.request_of(L));
-  return record ? &record->resources : NULL;
-}
-
-/* A string field of the table at the top, found without allocating, so that no finalizer runs. */
-static const char *peek_field(lua_State *L, const char *name) {
-  const char *text = "?";
-  for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1))
-    if (lua_type(L, -2) == LUA_TSTRING && lua_type(L, -1) == LUA_TSTRING &&
-        strcmp(lua_tostring(L, -2), name) == 0)
-      text = lua_tostring(L, -1);
-  return text;
-}
-
-/* nginx logs a dead thread's error while it is still at the top of that thread's stack. */
-static size_t write_error(request_record *record, char *text, size_t room) {
-  lua_State *thread = record->thread;
-  if (!thread || room < 2 || lua_status(thread) != LUA_ERRRUN || !lua_gettop(thread))
-    return 0;
-  lua_State *L = record->nginx->engine->binding.scratch;
-  size_t length = 0;
-  lua_xmove(thread, L, 1);
-  if (fo_is_error(L, record->nginx->engine, -1, NULL)) {
-    (void)snprintf(text, room, "\nthe error was %s: %s", peek_field(L, "kind"),
-                   peek_field(L, "message"));
-    length = strlen(text);
-  }
-  lua_xmove(L, thread, 1);
-  record->thread = NULL;
-  return length;
-}
-
-static unsigned char *explain(fo_ngx_log *log, unsigned char *text, size_t room) {
-  fo_ngx_log_handler *original = NULL;
-  size_t used = 0;
-  FO_EACH(link, &explained) {
-    request_record *record = FO_CONTAINER(link, request_record, explaining);
-    if (record->log == log) {
-      original = record->original_handler;
-      used += write_error(record, (char *)text + used, room - used);
-    }
-  }
-  return original ? original(log, text + used, room - used) : text + used;
-}
-
-/* A subrequest shares its parent's log, which may have our handler already. */
-static fo_ngx_log_handler *original_handler(fo_ngx_log *log) {
-  if (log->handler != explain)
-    return log->handler;
-  FO_EACH(link, &explained) {
-    request_record *record = FO_CONTAINER(link, request_record, explaining);
-    if (record->log == log)
-      return record->original_handler;
+/* With lua_code_cache off there are several engines, of which the request's handler has one. */
+static fo_request_record *find_record(fo_ngx_request *request) {
+  FO_EACH(link, &fo_nginx_engines) {
+    fo_nginx *nginx = FO_CONTAINER(link, fo_nginx, link);
+    fo_request_record *record = fo_nginx_find(nginx, request);
+    if (record && record->context == *fo_ngx_context_of(&nginx->ngx, request))
+      return record;
   }
   return NULL;
 }
 
-void fo_request_explain(lua_State *L, fo_nginx *nginx, lua_State *thread) {
-  request_record *record = record_of(L, nginx);
-  if (record->thread == thread)
-    return;
-  lua_pushthread(thread);
-  lua_xmove(thread, L, 1);
-  fo_ref_set(L, nginx->engine, &record->thread_ref, -1);
-  lua_pop(L, 1);
-  record->thread = thread;
-  if (record->log)
-    return;
-  fo_ngx_log *log = fo_ngx_log_of(&nginx->ngx, record->request);
-  record->original_handler = original_handler(log);
-  record->log = log;
-  log->handler = explain;
-  fo_list_append(&explained, &record->explaining);
+static int handle_disconnect(lua_State *L) {
+  fo_nginx_push(L, fo_nginx_of(fo_engine_of(L)), "handle_disconnect");
+  lua_call(L, 0, 0);
+  return 0;
 }
+
+static void client_left(fo_ngx_request *request) {
+  fo_request_record *record = find_record(request);
+  if (record)
+    fo_executors_check_request(record);
+  if (record && !fo_list_empty(&record->executors))
+    fo_nginx_call(record->nginx, record, record->context, handle_disconnect, NULL);
+}
+
+static void thread_reset(lua_State *thread) {
+  if (lua_status(thread) != LUA_ERRRUN || fo_list_empty(&fo_nginx_engines))
+    return;
+  const fo_nginx *any = FO_CONTAINER(fo_nginx_engines.next, fo_nginx, link);
+  fo_request_record *record = find_record(any->ngx.request_of(thread));
+  if (record && record->raiser == thread)
+    explain_death(record);
+}
+
+const fo_ngx_hooks fo_request_hooks = {.client_left = client_left, .thread_reset = thread_reset};

@@ -1,69 +1,99 @@
 /* What the files of the nginx host share.
  *
- * A root has a crew. Its driver is the thread that made the call: it alone spawns and kills light
- * threads, because nginx lets only a parent kill. Its workers are those light threads, which run
- * one task after another. All wait on semaphores, and only the one that the front of the root's
- * queue needs is posted, which keeps the order first in, first out. */
+ * Each root has an executor: the light threads that run its tasks, and their driver. The driver is
+ * the thread that made the call, or a timer's when nobody waits for the root. It alone spawns and
+ * kills, because nginx lets only a parent kill. A task thread runs one task after another. All
+ * sleep on semaphores, and only the one that the front of the root's queue needs is posted, which
+ * keeps the order first in, first out. */
 #ifndef FO_NGINX_STATE_H
 #define FO_NGINX_STATE_H
 
 #include "host/nginx/abi.h"
-#include "sched/host.h"
-#include "sched/sched.h"
 
-typedef struct fo_crew fo_crew;
+typedef struct fo_executor fo_executor;
 
-/* One engine's part. */
+/* One engine's part. The engine owns it. */
 typedef struct fo_nginx {
   fo_ngx ngx;
   fo_engine *engine;
-  fo_link link;      /* among the engines on the worker's loop, once it has served a request */
-  fo_link requests;  /* that hold something of ours */
-  fo_link postponed; /* crews that wait for nginx to take a turn */
-  fo_link spare_workers;
-  fo_link detached; /* crews that a timer leads, oldest first */
-  int detached_count;
-  fo_ref index; /* a table from the address of a thread or a request to our record of it */
-  fo_ref in_live_request; /* a function of the Lua half */
-  lua_State *caller;      /* runs listeners for timers, in no request */
-  fo_ref caller_ref;
+  fo_link link;          /* among the engines on the worker's loop */
+  fo_link requests;      /* that hold something of ours */
+  fo_link postponed;     /* executors that wait for nginx to take a turn */
+  fo_link undriven;      /* executors that wait for a timer, oldest first */
+  fo_link spare_threads; /* records */
+  int callerless;        /* executors */
+  fo_ref index;          /* a table from the address of a thread or a request to its record */
+  fo_ref lua_half;       /* a table of the functions that C calls */
+  lua_State *own_thread; /* for running Lua when nginx has called C */
+  fo_ref own_thread_ref;
   fo_ngx_semaphore *probe; /* never posted */
   fo_ngx_request *hidden;  /* from the callback that is running */
-  fo_crew *hiring;         /* whose driver is spawning a thread */
+  fo_executor *spawning;   /* whose driver is starting a thread */
   uint64_t horizon;        /* the engine's sequence when a task last went on */
   fo_time next_check, check_period;
 } fo_nginx;
 
-typedef enum fo_worker_state { FO_AWAKE, FO_ASLEEP, FO_POSTED } fo_worker_state;
+/* What ends with a request. nginx's cleanup of the request frees it. */
+typedef struct fo_request_record {
+  fo_link link;    /* in the engine's part */
+  fo_nginx *nginx; /* NULL once the engine has closed */
+  fo_ngx_request *request;
+  fo_ngx_context *context; /* the last in which this engine ran */
+  fo_link executors;       /* newest first */
+  fo_link resources;
+  lua_State *raiser; /* the thread that last had an engine error, and may die of it */
+  fo_ref raiser_ref;
+} fo_request_record;
 
-typedef struct fo_worker {
-  fo_link member; /* in its crew */
-  fo_link duty;   /* among its crew's idle, running or suspect workers */
-  fo_crew *crew;
+typedef enum fo_thread_state {
+  FO_THREAD_AWAKE, /* running, queued by nginx, or blocked in nginx's own API */
+  FO_THREAD_ASLEEP,
+  FO_THREAD_POSTED,
+  FO_THREAD_STOPPED /* waits for nothing, so it is safe to kill even inside a coroutine */
+} fo_thread_state;
+
+typedef struct fo_thread {
+  fo_link member; /* among its executor's task threads */
+  fo_link duty;   /* among those that are idle, running, suspect or ended */
+  fo_executor *executor;
   fo_task *task;
-  lua_State *thread;
-  fo_ref thread_ref;
+  lua_State *L;
+  fo_ref ref;
+  fo_ref coroutine_ref; /* one of the task's own that is asleep, which ngx_lua does not anchor */
   fo_ngx_semaphore *semaphore;
-  fo_worker_state state;
-} fo_worker;
+  fo_thread_state state;
+} fo_thread;
 
-struct fo_crew {
+/* Who gets the root's results. */
+typedef enum fo_caller {
+  FO_CALLER_HANDLER,      /* a thread of the request, which a disconnect cancels */
+  FO_CALLER_IN_TASK,      /* a light thread that some other root's task spawned */
+  FO_CALLER_DISCONNECTED, /* a handler that ends with its call */
+  FO_CALLER_NONE          /* the root was detached, or its caller has died */
+} fo_caller;
+
+/* Freed with its root. */
+struct fo_executor {
   fo_nginx *nginx;
   fo_root *root;
-  fo_worker *driver;   /* NULL until a detached task's timer starts */
-  fo_resource request; /* abandons the root when its request ends */
-  fo_link *heir;       /* that request's resources */
-  fo_link members, idle;
-  fo_link running;  /* in a task's own code, which may be blocked in nginx */
-  fo_link suspects; /* running ones for the driver to look at */
-  fo_link postponed, detached;
-  bool serving;       /* a member is about to look at the queue, so nobody need be posted */
+  fo_caller caller;
+  fo_thread *driver; /* NULL while it waits for a timer, like the next two */
+  fo_request_record *record;
+  fo_ngx_context *context;
+  fo_link link; /* in the request's record, or among the undriven */
+  fo_time undriven_since;
+  fo_link postponed;
+  fo_link threads, idle, ended;
+  fo_link running;    /* in a task's own code, which may be blocked in nginx */
+  fo_link suspects;   /* running ones for the driver to look at */
+  fo_thread *leaving; /* told to return; the driver waits for it */
+  int early_returns;  /* how many more threads may return when idle, instead of sleeping */
+  bool serving;       /* a thread is about to look at the queue, so nobody need be posted */
   bool owed_a_step;   /* it was postponed, and no task of its has gone on since */
-  fo_worker *leaving; /* told to return; the driver waits for it */
 };
 
-/* nginx reports neither a light thread's death nor a killed driver, so crews are checked, this soon
- * after a task goes on. */
+/* nginx reports neither a light thread's death nor a killed driver, so executors are checked, this
+ * soon after a task goes on. */
 #define FO_CHECK_PERIOD (50 * FO_MILLISECOND)
 
 static inline fo_nginx *fo_nginx_of(fo_engine *engine) {
@@ -80,12 +110,14 @@ static inline bool fo_nginx_attached(const fo_nginx *nginx) {
   return fo_list_linked(&nginx->link);
 }
 
-/* The worker's loop (nginx_loop.c). */
+/* The worker's loop (loop.c). */
+
+/* The engines that are on it. */
+extern fo_link fo_nginx_engines;
 
 /* Moves the engine to the worker's loop, making that at first use. Returns a libuv error. */
 int fo_nginx_attach(fo_nginx *nginx);
 void fo_nginx_detach(fo_nginx *nginx);
-uv_loop_t *fo_nginx_loop(void);
 
 /* Makes nginx call us back when the engine next has something to do. */
 void fo_nginx_schedule(fo_nginx *nginx);
@@ -93,69 +125,94 @@ void fo_nginx_schedule(fo_nginx *nginx);
 /* Runs the immediates and the loop if they are due, then schedules. */
 void fo_nginx_upkeep(fo_nginx *nginx);
 
-/* Has the crews checked within `period`, and less and less often after that. */
+/* Has the executors checked within `period`, and less and less often after that. */
 void fo_nginx_check_within(fo_nginx *nginx, fo_time period);
 
 /* Whether tasks have run for so long that nginx must have a turn. */
 bool fo_nginx_slice_spent(void);
 
-/* Requests (nginx_request.c). */
+/* Requests (request.c). */
+
+extern const fo_ngx_hooks fo_request_hooks;
 
 void *fo_nginx_find(fo_nginx *nginx, void *address);
-void fo_nginx_enter(lua_State *L, fo_nginx *nginx, void *address, void *record);
+void fo_nginx_index(lua_State *L, fo_nginx *nginx, void *address, void *record);
 
 /* Removes the entry, unless it has been replaced. */
-void fo_nginx_erase(fo_nginx *nginx, void *address, void *record);
+void fo_nginx_unindex(fo_nginx *nginx, void *address, void *record);
 
-/* What is closed when the request that `L` serves ends. */
-fo_link *fo_request_resources(lua_State *L, fo_nginx *nginx);
+/* Pushes a function of the Lua half. */
+void fo_nginx_push(lua_State *L, fo_nginx *nginx, const char *name);
 
-/* The same, or NULL if the request has never held any. */
-fo_link *fo_request_find(lua_State *L, fo_nginx *nginx);
+/* For code that nginx has called from C: runs `call` protected, with the engine as its upvalue and
+ * `data` as its argument, and returns whether it succeeded. Unless `record` is NULL, it runs in
+ * that request, with that context in place. */
+bool fo_nginx_call(fo_nginx *nginx, fo_request_record *record, fo_ngx_context *context,
+                   lua_CFunction call, void *data);
 
-/* If `thread` dies of an engine error, has its message added to nginx's log line. */
-void fo_request_explain(lua_State *L, fo_nginx *nginx, lua_State *thread);
+/* The record of the request that `L` serves, made at first use. */
+fo_request_record *fo_request_record_of(lua_State *L, fo_nginx *nginx);
+
+/* If `thread` dies of an engine error, has its message logged. */
+void fo_request_watch_raiser(lua_State *L, fo_nginx *nginx, lua_State *thread);
 
 void fo_requests_forget(fo_nginx *nginx);
 
-/* Crews (nginx_crew.c). */
+/* Executors (executor.c). */
 
-/* Opens the root with a crew that has no driver yet, or abandons it and raises. */
-fo_crew *fo_crew_open(lua_State *L, fo_nginx *nginx, fo_root *root);
+/* Gives an open root an executor with no driver yet, or abandons the root and raises. */
+fo_executor *fo_executor_new(lua_State *L, fo_nginx *nginx, fo_root *root);
+void fo_executor_free(fo_executor *executor);
 
-/* Makes `L` the driver. */
-void fo_crew_lead(lua_State *L, fo_crew *crew);
+void fo_executor_set_driver(lua_State *L, fo_executor *executor);
 
-/* Makes `L` a member. */
-fo_worker *fo_crew_join(lua_State *L, fo_crew *crew);
-void fo_crew_dismiss(fo_worker *worker);
-void fo_crew_free(fo_crew *crew);
+/* Lists an executor with no driver among those that a timer must drive. */
+void fo_executor_await_timer(fo_executor *executor);
 
 /* Posts whoever is needed next. */
-void fo_crew_dispatch(fo_crew *crew);
+void fo_executor_dispatch(fo_executor *executor);
 
 /* Takes the steps that need no thread, and returns the task then at the front. */
-fo_task *fo_crew_serve(lua_State *L, fo_crew *crew);
+fo_task *fo_executor_serve(lua_State *L, fo_executor *executor);
 
-/* Whether the crew may go on before nginx takes a turn; if not, it is dispatched after that. */
-bool fo_crew_may_go_on(fo_crew *crew);
+/* Whether it may go on before nginx takes a turn; if not, it is dispatched after that. */
+bool fo_executor_may_go_on(fo_executor *executor);
 
-/* Abandons a crew whose driver is gone, and has the others' running workers looked at. */
-void fo_crew_check(fo_crew *crew);
+/* Makes `L` one of the executor's threads. */
+fo_thread *fo_thread_new(lua_State *L, fo_executor *executor);
+void fo_thread_free(fo_thread *thread);
+void fo_threads_free_spare(fo_nginx *nginx);
 
-/* Abandons the newest crews among a request's resources, for as long as their drivers are gone. */
-void fo_crews_bury(fo_link *resources);
+/* The thread that `L` is, or that has resumed `L` as a coroutine of its task; or NULL. */
+fo_thread *fo_thread_of(lua_State *L, fo_nginx *nginx);
 
-/* Begins to wait on the worker's semaphore. The caller's Lua must then yield. */
-void fo_worker_sleep(lua_State *L, fo_worker *worker);
-void fo_workers_free(fo_nginx *nginx);
-void fo_worker_post(fo_worker *worker);
-void fo_worker_assign(fo_worker *worker, fo_link *duty);
+/* Takes its task away, and returns that. */
+fo_task *fo_thread_take_task(fo_thread *thread);
 
-/* Threads (nginx_thread.c). */
+/* Begins to wait on the thread's semaphore. The caller's Lua must then yield. */
+void fo_thread_sleep(lua_State *L, fo_thread *thread);
+void fo_thread_post(fo_thread *thread);
+void fo_thread_assign(fo_thread *thread, fo_link *duty);
 
-/* Parks the worker's task, and returns an FO_PARK value. */
-int fo_worker_suspend(lua_State *L, fo_worker *worker);
+/* Roots whose drivers have died (orphan.c). */
+
+/* Cancels the root, and has a timer run its deferred functions. */
+void fo_executor_orphan(fo_executor *executor);
+
+/* Does so for the request's newest executors, for as long as their drivers are known to be gone. */
+void fo_executors_check_request(fo_request_record *record);
+
+/* Does so if its driver is gone, and otherwise has its running threads looked at. No Lua may be
+ * running. */
+void fo_executor_check(fo_executor *executor);
+
+/* Asks again, in that request, for the timers that nginx has refused or dropped. */
+void fo_executors_retry_timers(fo_request_record *record);
+
+/* The threads' moves (threads.c). */
+
+/* Parks the thread's task, and returns an FO_PARK value. */
+int fo_thread_suspend(lua_State *L, fo_thread *thread);
 
 void fo_nginx_open_threads(lua_State *L, fo_engine *engine);
 

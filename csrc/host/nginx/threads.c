@@ -1,115 +1,145 @@
-/* What a crew's threads do. Spawning, killing and yielding take Lua, so each thread runs a loop of
- * the host's Lua half, which asks the functions here for its next move. */
-#include "bind/bind.h"
-#include "bind/error.h"
+/* What an executor's threads do. Spawning, killing and yielding take Lua, so each thread runs a
+ * loop of the host's Lua half, which asks the functions here for its next move. */
+#include "host/coroutines.h"
 #include "host/nginx/state.h"
-#include "host/standalone.h"
-#include "sched/host.h"
 
 /* A kill that nginx refused is tried again this soon. */
 #define RETRY_PERIOD (5 * FO_MILLISECOND)
 
 /* What the Lua half is told to do, besides the FO_PARK values. */
-enum { RUN_TASK = 1, QUIT, SPAWN, INSPECT, AWAIT, FINISH };
-
-int fo_worker_suspend(lua_State *L, fo_worker *worker) {
-  fo_crew *crew = worker->crew;
-  fo_task *task = worker->task;
-  worker->state = FO_AWAKE;
-  crew->root->engine->current = NULL;
-  /* A task that is still running here has deserted, and stays asleep until it is killed. */
-  fo_worker_assign(worker, task->state == FO_TASK_RUNNING ? &crew->suspects : NULL);
-  if (fo_crew_serve(L, crew) == task && fo_crew_may_go_on(crew))
-    return FO_PARK_COLLECT;
-  fo_worker_sleep(L, worker);
-  return FO_PARK_YIELD;
-}
-
-/* The calling thread's record, or NULL if its root has been abandoned. */
-static fo_worker *wake_up(lua_State *L) {
-  fo_worker *worker = fo_nginx_find(fo_nginx_of(fo_engine_of(L)), L);
-  if (worker)
-    worker->state = FO_AWAKE;
-  return worker;
-}
+enum { RUN_TASK = 1, RETURN, SPAWN, INSPECT, JOIN, FINISH, EXIT };
 
 static int tell(lua_State *L, int command) {
   lua_pushinteger(L, command);
   return 1;
 }
 
-/* The task's own code runs next, and may block in nginx without a word to us. */
-static void hand_over(fo_worker *worker) {
-  fo_crew *crew = worker->crew;
-  fo_engine *engine = crew->root->engine;
-  engine->current = worker->task;
-  crew->owed_a_step = false;
-  crew->nginx->horizon = engine->sequence;
-  fo_worker_assign(worker, fo_task_cancelled(worker->task) ? &crew->suspects : &crew->running);
-  fo_crew_dispatch(crew);
-  fo_nginx_check_within(crew->nginx, FO_CHECK_PERIOD);
-  fo_nginx_upkeep(crew->nginx);
+int fo_thread_suspend(lua_State *L, fo_thread *thread) {
+  fo_executor *executor = thread->executor;
+  fo_task *task = thread->task;
+  fo_engine *engine = executor->root->engine;
+  engine->current = NULL;
+  /* A task that is still running here has swallowed too many cancellations, and is to be killed. */
+  fo_thread_assign(thread, task->state == FO_TASK_RUNNING ? &executor->suspects : NULL);
+  if (fo_executor_serve(L, executor) == task && fo_executor_may_go_on(executor))
+    return FO_PARK_COLLECT;
+  if (L != thread->L) {
+    lua_pushthread(L);
+    fo_ref_set(L, engine, &thread->coroutine_ref, -1);
+    lua_pop(L, 1);
+  }
+  fo_thread_sleep(L, thread);
+  return FO_PARK_YIELD;
 }
 
-static int raise_abandoned(lua_State *L) {
+/* The calling thread's record, or NULL if its driver has died. */
+static fo_thread *wake_up(lua_State *L) {
+  fo_thread *thread = fo_thread_of(L, fo_nginx_of(fo_engine_of(L)));
+  if (thread)
+    thread->state = FO_THREAD_AWAKE;
+  return thread;
+}
+
+/* The task's own code runs next, and may block in nginx without a word to us. */
+static void hand_over(fo_thread *thread) {
+  fo_executor *executor = thread->executor;
+  fo_engine *engine = executor->root->engine;
+  engine->current = thread->task;
+  executor->owed_a_step = false;
+  executor->nginx->horizon = engine->sequence;
+  fo_thread_assign(thread,
+                   fo_task_cancelled(thread->task) ? &executor->suspects : &executor->running);
+  fo_executor_dispatch(executor);
+  fo_nginx_check_within(executor->nginx, FO_CHECK_PERIOD);
+  fo_nginx_upkeep(executor->nginx);
+}
+
+static int raise_orphaned(lua_State *L) {
   fo_error_push(L, fo_engine_of(L), "cancelled", "the thread that made the call was killed");
   return lua_error(L);
 }
 
-static int collect(lua_State *L) {
-  if (!fo_nginx_attached(fo_nginx_of(fo_engine_of(L))))
-    return fo_standalone_collect(L);
-  fo_worker *worker = wake_up(L);
-  if (!worker || !worker->task || worker->task->state != FO_TASK_WOKEN)
-    return raise_abandoned(L);
-  fo_task_resume(worker->task);
-  int count = fo_wait_collect(L, worker->task);
-  hand_over(worker);
-  return count == FO_RAISE ? lua_error(L) : count;
-}
-
-/* For a wait that outlasts the longest timeout of a semaphore. */
-static int sleep_again(lua_State *L) {
-  fo_worker *worker = wake_up(L);
-  return tell(L, worker && worker->task ? fo_worker_suspend(L, worker) : FO_PARK_COLLECT);
-}
-
-/* A handler may loop over calls that end at once, so those too must let nginx take its turn. */
-static bool is_finished(fo_crew *crew) {
-  fo_root *root = crew->root;
-  return root->task.state == FO_TASK_ENDED ||
-         (fo_root_front(root) == &root->task && fo_crew_may_go_on(crew));
-}
-
-static int find_work(lua_State *L, fo_worker *worker) {
-  if (!worker)
-    return tell(L, QUIT);
-  fo_crew *crew = worker->crew;
-  if (crew->leaving == worker) {
-    crew->leaving = NULL;
-    fo_crew_dismiss(worker);
-    return tell(L, QUIT);
-  }
-  fo_worker_assign(worker, NULL);
-  fo_task *task = fo_crew_serve(L, crew);
-  if (task && task->state == FO_TASK_QUEUED && fo_crew_may_go_on(crew))
-    return tell(L, RUN_TASK);
-  fo_worker_assign(worker, &crew->idle);
-  fo_worker_sleep(L, worker);
+/* In ngx_lua an error inside coroutine.wrap passes every pcall and is logged, so a task that is
+ * cancelled in a coroutine of its own does not raise there. It stops until its driver kills it. */
+static int stop(lua_State *L, fo_thread *thread) {
+  thread->state = FO_THREAD_STOPPED;
+  fo_thread_assign(thread, &thread->executor->suspects);
+  fo_executor_dispatch(thread->executor);
   return tell(L, FO_PARK_YIELD);
 }
 
-/* The new thread takes no task yet. nginx has its driver queued to go on, and would resume the
- * request's next handler in its place if that task left by ngx.exit or ngx.exec. */
-static int join(lua_State *L) {
-  fo_nginx *nginx = fo_nginx_of(fo_engine_of(L));
-  fo_crew *crew = nginx->hiring;
-  nginx->hiring = NULL;
-  if (crew) {
-    fo_worker *worker = fo_crew_join(L, crew);
-    worker->state = FO_POSTED;
-    fo_worker_assign(worker, &crew->idle);
+/* Answers as a waiting function does. */
+static int return_results(lua_State *L, int count) {
+  if (count == FO_RAISE)
+    return lua_error(L);
+  lua_pushvalue(L, lua_upvalueindex(1));
+  lua_insert(L, -count - 1);
+  return count + 1;
+}
+
+static int collect(lua_State *L) {
+  if (!fo_nginx_attached(fo_nginx_of(fo_engine_of(L))))
+    return return_results(L, fo_coroutines_collect(L));
+  fo_thread *thread = wake_up(L);
+  fo_task *task = thread ? thread->task : NULL;
+  if (!task)
+    return raise_orphaned(L);
+  /* A semaphore's timeout is finite, and it may have had a post meant for its last user. */
+  if (task->state != FO_TASK_WOKEN)
+    return tell(L, fo_thread_suspend(L, thread));
+  if (L != thread->L && fo_task_cancelled(task))
+    return stop(L, thread);
+  fo_ref_drop(fo_task_engine(task), &thread->coroutine_ref);
+  fo_task_resume(task);
+  int count = fo_wait_collect(L, task);
+  hand_over(thread);
+  return return_results(L, count);
+}
+
+/* Whether a task that will need a thread has just been queued, as when one entry makes room for the
+ * next. */
+static bool has_successor(const fo_root *root) {
+  return !fo_list_empty(&root->ready) &&
+         FO_CONTAINER(root->ready.previous, fo_task, queue)->state == FO_TASK_QUEUED;
+}
+
+static int find_work(lua_State *L, fo_thread *thread) {
+  if (!thread)
+    return tell(L, RETURN);
+  fo_executor *executor = thread->executor;
+  if (executor->leaving == thread) {
+    executor->leaving = NULL;
+    fo_thread_free(thread);
+    return tell(L, RETURN);
   }
+  fo_thread_assign(thread, NULL);
+  fo_task *task = fo_executor_serve(L, executor);
+  bool queued = task && task->state == FO_TASK_QUEUED;
+  if (queued && fo_executor_may_go_on(executor))
+    return tell(L, RUN_TASK);
+  if (!queued && executor->early_returns > 0 && !has_successor(executor->root)) {
+    executor->early_returns--;
+    fo_thread_assign(thread, &executor->ended);
+    fo_executor_dispatch(executor);
+    fo_nginx_upkeep(executor->nginx);
+    return tell(L, RETURN);
+  }
+  fo_thread_assign(thread, &executor->idle);
+  fo_thread_sleep(L, thread);
+  return tell(L, FO_PARK_YIELD);
+}
+
+/* enlist(at_once) makes the calling thread one of the executor's that is spawning. With `at_once`
+ * it goes on as next_task does. Without, the thread must let its driver go first. */
+static int enlist(lua_State *L) {
+  fo_nginx *nginx = fo_nginx_of(fo_engine_of(L));
+  fo_executor *executor = nginx->spawning;
+  nginx->spawning = NULL;
+  fo_thread *thread = executor ? fo_thread_new(L, executor) : NULL;
+  if (lua_toboolean(L, 1))
+    return find_work(L, thread);
+  if (thread)
+    fo_thread_assign(thread, &executor->idle);
   return 0;
 }
 
@@ -118,78 +148,88 @@ static int next_task(lua_State *L) {
 }
 
 static int launch(lua_State *L) {
-  fo_worker *worker = wake_up(L);
-  worker->task = fo_root_front(worker->crew->root);
-  worker->task->thread = L;
-  int count = fo_task_launch(L, worker->task);
-  hand_over(worker);
+  fo_thread *thread = wake_up(L);
+  thread->task = fo_root_front(thread->executor->root);
+  assert(thread->task->state == FO_TASK_QUEUED);
+  thread->task->thread = L;
+  thread->task->host_data = thread;
+  int count = fo_task_launch(L, thread->task);
+  hand_over(thread);
   return count;
 }
 
-static fo_task *take_task(fo_worker *worker) {
-  fo_task *task = worker->task;
-  worker->task = NULL;
-  task->thread = NULL;
-  fo_task_engine(task)->current = NULL;
-  worker->crew->serving = true;
-  return task;
-}
-
 static int task_returned(lua_State *L) {
-  fo_worker *worker = wake_up(L);
-  if (worker)
-    fo_task_returned(L, take_task(worker), lua_gettop(L));
-  return find_work(L, worker);
+  fo_thread *thread = fo_nginx_find(fo_nginx_of(fo_engine_of(L)), L);
+  if (thread)
+    fo_task_returned(L, fo_thread_take_task(thread), lua_gettop(L));
+  return find_work(L, thread);
 }
 
-static int inspect(lua_State *L, fo_worker *suspect) {
-  fo_worker_assign(suspect, &suspect->crew->running);
+static int inspect(lua_State *L, fo_thread *suspect) {
+  fo_thread_assign(suspect, &suspect->executor->running);
   lua_pushinteger(L, INSPECT);
-  fo_ref_push(L, suspect->thread_ref);
+  fo_ref_push(L, suspect->ref);
   lua_pushboolean(L, fo_task_cancelled(suspect->task));
-  return 3;
+  lua_pushboolean(L, suspect->state == FO_THREAD_STOPPED);
+  return 4;
 }
 
-static fo_crew *crew_of_driver(lua_State *L) {
-  fo_worker *driver = wake_up(L);
-  if (!driver)
-    raise_abandoned(L);
-  return driver->crew;
-}
-
-/* An idle worker returns, because killing it would strand any light threads of its own. It does so
- * only while the driver waits for it: one that returned sooner would hang the request if the driver
- * were then killed. */
-static int send_home(lua_State *L, fo_crew *crew) {
-  crew->leaving = FO_CONTAINER(crew->idle.next, fo_worker, duty);
-  fo_worker_post(crew->leaving);
-  lua_pushinteger(L, AWAIT);
-  fo_ref_push(L, crew->leaving->thread_ref);
+static int join_ended(lua_State *L, fo_thread *thread) {
+  lua_pushinteger(L, JOIN);
+  fo_ref_push(L, thread->ref);
+  fo_thread_free(thread);
   return 2;
 }
 
+/* An idle thread returns, because killing it would strand any light threads of its own. */
+static int join_idle(lua_State *L, fo_executor *executor) {
+  executor->leaving = FO_CONTAINER(executor->idle.next, fo_thread, duty);
+  fo_thread_post(executor->leaving);
+  lua_pushinteger(L, JOIN);
+  fo_ref_push(L, executor->leaving->ref);
+  return 2;
+}
+
+static fo_executor *executor_of_driver(lua_State *L) {
+  fo_thread *driver = wake_up(L);
+  if (!driver)
+    raise_orphaned(L);
+  assert(driver == driver->executor->driver);
+  return driver->executor;
+}
+
+/* A handler may loop over calls that end at once, so those too must let nginx take its turn. */
+static bool is_finished(fo_executor *executor) {
+  fo_root *root = executor->root;
+  return fo_root_ended(root) ||
+         (fo_root_front(root) == &root->task && fo_executor_may_go_on(executor));
+}
+
 static int drive(lua_State *L) {
-  fo_crew *crew = crew_of_driver(L);
-  fo_task *task = fo_crew_serve(L, crew);
-  if (!fo_list_empty(&crew->suspects))
-    return inspect(L, FO_CONTAINER(crew->suspects.next, fo_worker, duty));
-  if (is_finished(crew))
-    return fo_list_empty(&crew->idle) ? tell(L, FINISH) : send_home(L, crew);
-  if (task && task->state == FO_TASK_QUEUED && fo_list_empty(&crew->idle) &&
-      fo_crew_may_go_on(crew)) {
-    crew->nginx->hiring = crew;
+  fo_executor *executor = executor_of_driver(L);
+  fo_task *task = fo_executor_serve(L, executor);
+  if (!fo_list_empty(&executor->suspects))
+    return inspect(L, FO_CONTAINER(executor->suspects.next, fo_thread, duty));
+  if (!fo_list_empty(&executor->ended))
+    return join_ended(L, FO_CONTAINER(executor->ended.next, fo_thread, duty));
+  bool has_idle = !fo_list_empty(&executor->idle);
+  if (is_finished(executor))
+    return has_idle ? join_idle(L, executor)
+                    : tell(L, executor->caller == FO_CALLER_DISCONNECTED ? EXIT : FINISH);
+  if (task && task->state == FO_TASK_QUEUED && !has_idle && fo_executor_may_go_on(executor)) {
+    executor->nginx->spawning = executor;
     return tell(L, SPAWN);
   }
-  fo_worker_sleep(L, crew->driver);
+  fo_thread_sleep(L, executor->driver);
   return tell(L, FO_PARK_YIELD);
 }
 
 /* thread_gone(thread, died): the driver killed it, or found it dead. */
 static int thread_gone(lua_State *L) {
-  fo_crew *crew = crew_of_driver(L);
-  fo_worker *worker = fo_nginx_find(crew->nginx, lua_tothread(L, 1));
-  fo_task *task = take_task(worker);
-  fo_crew_dismiss(worker);
+  fo_thread *thread = fo_nginx_find(executor_of_driver(L)->nginx, lua_tothread(L, 1));
+  fo_task *task = fo_thread_take_task(thread);
+  thread->state = FO_THREAD_STOPPED;
+  fo_thread_free(thread);
   fo_task_lost(L, task,
                lua_toboolean(L, 2) ? "fanout: an error inside coroutine.wrap ended the task's "
                                      "light thread; nginx's error log has the message"
@@ -202,15 +242,18 @@ static int retry_kill(lua_State *L) {
   return 0;
 }
 
-/* Closes the root, and returns or raises what its wait does. */
+/* Closes the root. Returns or raises what its wait does, if there is a caller to hear. */
 static int finish(lua_State *L) {
-  fo_crew *crew = crew_of_driver(L);
-  fo_nginx *nginx = crew->nginx;
-  fo_root *root = crew->root;
-  int count = root->task.state == FO_TASK_ENDED ? 0 : fo_root_collect(L, root);
+  fo_executor *executor = executor_of_driver(L);
+  fo_nginx *nginx = executor->nginx;
+  fo_root *root = executor->root;
+  int count = fo_root_ended(root) ? 0 : fo_root_collect(L, root);
+  assert(fo_root_ended(root) && fo_list_empty(&executor->threads));
+  if (executor->caller == FO_CALLER_NONE || executor->caller == FO_CALLER_DISCONNECTED)
+    count = 0;
   if (count == FO_RAISE || fo_is_failure(L, lua_gettop(L) - count + 1, count))
-    fo_request_explain(L, nginx, L);
-  fo_root_close(root, crew->heir);
+    fo_request_watch_raiser(L, nginx, L);
+  fo_root_close(root, &executor->record->resources);
   fo_flush(L, nginx->engine);
   fo_nginx_upkeep(nginx);
   return count == FO_RAISE ? lua_error(L) : count;
@@ -218,12 +261,11 @@ static int finish(lua_State *L) {
 
 void fo_nginx_open_threads(lua_State *L, fo_engine *engine) {
   static const fo_function functions[] = {{"collect", collect, false},
-                                          {"sleep_again", sleep_again, false},
-                                          {"join", join, false},
+                                          {"enlist", enlist, false},
                                           {"next_task", next_task, false},
                                           {"launch", launch, false},
-                                          {"task_returned", task_returned, false},
                                           {"drive", drive, false},
+                                          {"task_returned", task_returned, false},
                                           {"thread_gone", thread_gone, false},
                                           {"retry_kill", retry_kill, false},
                                           {"finish", finish, false},
@@ -232,8 +274,8 @@ void fo_nginx_open_threads(lua_State *L, fo_engine *engine) {
     const char *name;
     int value;
   } commands[] = {{"YIELD", FO_PARK_YIELD}, {"DRIVE", FO_PARK_DRIVE}, {"RUN_TASK", RUN_TASK},
-                  {"QUIT", QUIT},           {"SPAWN", SPAWN},         {"INSPECT", INSPECT},
-                  {"AWAIT", AWAIT},         {"FINISH", FINISH}};
+                  {"RETURN", RETURN},       {"SPAWN", SPAWN},         {"INSPECT", INSPECT},
+                  {"JOIN", JOIN},           {"FINISH", FINISH},       {"EXIT", EXIT}};
   fo_bind(L, engine, functions);
   for (size_t i = 0; i < sizeof commands / sizeof commands[0]; i++) {
     lua_pushinteger(L, commands[i].value);

@@ -211,18 +211,20 @@ describe("a task cancelled in nginx's own API", function()
     assert.same({ "ended", { "thread" } }, { body, events })
   end)
 
-  it("is cut off and reported when a deferred function blocks there for 5 s", function()
-    assert(fanout.run(function()
-      fanout.defer(function()
-        note("earlier")
+  it("fails with a timeout when a deferred function blocks there for too long", function()
+    kit.fails(
+      "timeout",
+      fanout.run(function()
+        fanout.defer(function()
+          note("earlier")
+        end)
+        fanout.defer(function()
+          site.stall(tag)
+        end, { timeout = 0.5 })
+        return true
       end)
-      fanout.defer(function()
-        site.stall(tag)
-      end)
-      return true
-    end))
+    )
     assert.same({ "earlier" }, events)
-    assert.equal(1, #kit.reported())
     site.seen(tag, { aborted = 1, open = 0 })
   end)
 end)
@@ -268,6 +270,69 @@ describe("a task's own coroutine", function()
       "nested",
       fanout.run(function()
         return coroutine.wrap(site.answer)(site.connect({ body = "nested" }))
+      end)
+    )
+  end)
+
+  it("is part of the task: it has its context, its deadline and its cleanup", function()
+    local user = fanout.context()
+    local function nested()
+      note_deferred()
+      fanout.sleep(0.001)
+      return user:get(), fanout.deadline() <= 60
+    end
+    local outcome = kit.pack(user:with("ada", fanout.timeout, 60, function()
+      return coroutine.wrap(nested)()
+    end))
+    assert.same({ kit.pack("ada", true), { "deferred true nil" } }, { outcome, events })
+  end)
+
+  for name, wait in pairs({
+    ["a transfer"] = http.get,
+    ["a combinator"] = function(url)
+      return fanout.all({ url }, http.get)
+    end,
+  }) do
+    it("is cancelled with the task while it waits in " .. name, function()
+      lose(function()
+        note_deferred()
+        coroutine.wrap(function()
+          coroutine.wrap(wait)(site.url({ tag = tag, stall = "head" }))
+        end)()
+        note("went on")
+      end)
+      assert.same({ "deferred false cancelled" }, events)
+      site.seen(tag, { aborted = 1, open = 0 })
+    end)
+  end
+
+  it("may shield a wait", function()
+    cancel_then_answer(function()
+      coroutine.wrap(function()
+        note(fanout.shield(http.get, site.url({ tag = tag, stall = "head" })).body)
+      end)()
+    end)
+    assert.same({ "answered", "ok" }, events)
+  end)
+
+  it("survives a collection while it waits", function()
+    local values = fanout.all({
+      function()
+        return select(2, coroutine.resume(coroutine.create(kit.after(0.01, "kept"))))
+      end,
+      kit.memory,
+    })
+    assert.equal("kept", values[1])
+  end)
+
+  it("takes part in the detection of pool deadlocks", function()
+    local pool = fanout.pool(1)
+    kit.is_kind(
+      "deadlock",
+      pool:run(function()
+        return coroutine.wrap(function()
+          return select(2, pcall(pool.run, pool, fanout.yield))
+        end)()
       end)
     )
   end)

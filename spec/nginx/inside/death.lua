@@ -40,13 +40,20 @@ local function hold_everything()
   guarded(fanout.with, controller.signal, fanout.sleep, 3600)
 end
 
-local function assert_released()
+-- Each of the six deferred functions runs once, and `also` counts any other events.
+local function assert_released(also)
   site.seen(tag, { requests = 3, aborted = 3, open = 0 })
+  site.await_idle()
   assert.same({ tasks = 0, timers = 0, transfers = 0, listeners = 0 }, fanout.stats())
   assert.same({ 0, 0 }, { pool:stats().active, pool:stats().queued })
   controller:abort()
   assert.equal("next", pool:run(kit.after(0.002, "next")))
-  assert.same({}, events)
+  local counts, expected = {}, also or {}
+  for _, event in ipairs(events) do
+    counts[event] = (counts[event] or 0) + 1
+  end
+  expected.deferred = 6
+  assert.same(expected, counts)
 end
 
 local function once_held(fn, ...)
@@ -59,7 +66,7 @@ local function uncaught()
   error("on purpose")
 end
 
-describe("a request that dies releases everything and runs no more Lua:", function()
+describe("a request that dies releases everything and runs its deferred functions:", function()
   for _, phase in ipairs({ "rewrite", "access", "content" }) do
     it("a disconnect in " .. phase, function()
       local client = site.open({
@@ -68,7 +75,8 @@ describe("a request that dies releases everything and runs no more Lua:", functi
         end,
       })
       once_held(client.close, client)
-      assert_released()
+      -- All unwind but the one in a cosocket.
+      assert_released({ ["went on"] = 5 })
     end)
 
     it("ngx.exit from a task in " .. phase, function()
@@ -170,8 +178,9 @@ describe("a request that dies releases everything and runs no more Lua:", functi
     assert_released()
   end)
 
-  it("a disconnect while a deferred function waits", function()
-    local client = site.open(function()
+  it("ngx.exit while a deferred function waits", function()
+    site.call(function()
+      ngx.thread.spawn(once_held, ngx.exit, 403)
       fanout.run(function()
         fanout.defer(function()
           note("earlier deferred")
@@ -181,15 +190,14 @@ describe("a request that dies releases everything and runs no more Lua:", functi
         end)
       end)
     end)
-    once_held(client.close, client)
-    assert_released()
+    assert_released({ ["earlier deferred"] = 1 })
   end)
 
-  it("a disconnect during shielded work", function()
-    local client = site.open(function()
-      fanout.shield(fanout.run, hold_everything)
+  it("ngx.exit during shielded work", function()
+    site.call(function()
+      ngx.thread.spawn(once_held, ngx.exit, 403)
+      fanout.run(fanout.shield, fanout.run, hold_everything)
     end)
-    once_held(client.close, client)
     assert_released()
   end)
 end)

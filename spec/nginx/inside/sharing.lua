@@ -78,6 +78,28 @@ describe("the requests of a worker", function()
     assert.equal("resolved", (site.answer(client)))
   end)
 
+  it("pass values through a channel, and one that leaves takes none", function()
+    local channel = fanout.channel()
+    local leaver = site.open(function()
+      fanout.all({ hang, channel.receive }, function(fn)
+        return fn(channel)
+      end)
+    end)
+    site.seen(tag, { requests = 1 })
+    local reader = site.open(function()
+      for value in channel:items() do
+        ngx.print(value)
+      end
+    end)
+    leaver:close()
+    site.seen(tag, { aborted = 1 })
+    for _, value in ipairs({ "a", "b", "c" }) do
+      assert(channel:send(value))
+    end
+    channel:close()
+    assert.equal("abc", (site.answer(reader)))
+  end)
+
   it("get a deadlock error when each holds a slot and waits for another", function()
     local pool, clients, bodies = fanout.pool(2), {}, {}
     for index = 1, 2 do

@@ -18,6 +18,12 @@ local SERVER = [[
   location = /unwatched {
     content_by_lua_block { require("spec.support.resty.site").dispatch() }
   }
+  location = /impatient {
+    lua_socket_read_timeout 10ms;
+    lua_socket_log_errors off;
+    content_by_lua_block { require("spec.support.resty.site").dispatch() }
+  }
+  location = /plain { return 200 plain; }
   location = /site {
     lua_check_client_abort on;
     set_by_lua_block $note { require("spec.support.resty.site").dispatch() return "" }

@@ -3,8 +3,8 @@ local random = require("spec.support.stress.random")
 local rounds = require("spec.support.stress.rounds")
 local worker = require("spec.support.stress.worker")
 
-local FATES = { "leave", "leave", "exit", "exec", "raise", "kill" }
-local STATUSES = { exit = "403", raise = "500" }
+local FATES = { "leave", "leave", "exit", "exec", "redirect", "raise", "kill" }
+local STATUSES = { exit = "403", redirect = "302", raise = "500" }
 
 -- Seconds that a request may take on average, some ten times what it needs.
 local PACE = 0.02

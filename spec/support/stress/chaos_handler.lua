@@ -12,7 +12,8 @@ local SLOTS = 8
 local pool = fanout.pool(SLOTS)
 local shared = fanout.controller()
 
-local handler = { pool = pool }
+-- `pending` counts the deferred functions that have yet to run, which must come to none.
+local handler = { pool = pool, pending = 0 }
 
 local function require_that(condition, rule)
   if not condition then
@@ -25,6 +26,17 @@ local function require_planned(err)
 end
 
 fanout.on_error(require_planned)
+
+local function defer(plan, fn)
+  local ran = false
+  fanout.defer(function()
+    require_that(not ran, "no deferred function runs twice")
+    require_that(ngx.ctx.plan == plan, "a deferred function has its own request's context")
+    ran, handler.pending = true, handler.pending - 1
+    fn(plan)
+  end)
+  handler.pending = handler.pending + 1
+end
 
 local function redis_call(plan, command, ...)
   local client = redis:new()
@@ -155,7 +167,7 @@ local shapes = {
   function(plan, depth)
     local work, cleanup = grow(plan, depth), plan.pick(finite)
     return function()
-      fanout.defer(bind(cleanup, plan))
+      defer(plan, cleanup)
       return work()
     end
   end,
@@ -165,7 +177,13 @@ local shapes = {
   function(plan)
     local work = plan.pick(finite)
     return function()
-      return fanout.detach(work, plan):wait()
+      local task = fanout.detach(function()
+        require_that(next(ngx.ctx) == nil, "a detached task has a context of its own")
+        ngx.ctx.plan = plan
+        defer(plan, work)
+        return work(plan)
+      end)
+      return task:wait()
     end
   end,
 }
@@ -179,10 +197,10 @@ function grow(plan, depth)
   end
   return function()
     require_that(ngx.ctx.plan == plan, "a task has its own request's context")
-    require_that(not plan.over, "no task starts after its call")
+    require_that(not plan.returned, "no task starts after its call")
     plan.running = plan.running + 1
-    fanout.defer(function()
-      require_that(not plan.over, "no deferred function runs after its call")
+    defer(plan, function()
+      require_that(not plan.returned, "no deferred function runs after its call has returned")
       plan.running = plan.running - 1
     end)
     return work()
@@ -195,7 +213,7 @@ local function play(plan)
     require_planned(err)
   end
   require_that(plan.running == 0, "every deferred function has run once")
-  plan.over = true
+  plan.returned = true
 end
 
 -- Calls `fn` from a task, some way into the tree's work.
@@ -204,7 +222,6 @@ local function interrupt(plan, fn, argument)
     bind(play, plan),
     function()
       fanout.sleep(plan.pause)
-      plan.over = true
       fn(argument)
     end,
   })
@@ -226,9 +243,12 @@ function fates.exec(plan)
   interrupt(plan, ngx.exec, "/small")
 end
 
+function fates.redirect(plan)
+  interrupt(plan, ngx.redirect, "/elsewhere")
+end
+
 function fates.raise(plan)
   start_thread(plan)
-  plan.over = true
   error("planned crash")
 end
 

@@ -20,8 +20,10 @@ local SERVER = [[
   location = /dump { content_by_lua_block { ngx.print(require("fanout").dump()) } }
   location = /gauge {
     content_by_lua_block {
-      local pool = require("${HANDLER}").pool
-      ngx.print(require("cjson").encode(require("spec.support.stress.gauge").read(pool)))
+      local handler = require("${HANDLER}")
+      local reading = require("spec.support.stress.gauge").read(handler.pool)
+      reading.live = reading.live + math.abs(handler.pending or 0)
+      ngx.print(require("cjson").encode(reading))
     }
   }
 ]]
