@@ -3,6 +3,7 @@
  * called again for one state, since busted reloads modules. */
 #include "debug/inspect.h"
 #include "group/api.h"
+#include "host/luv.h"
 #include "host/nginx/host.h"
 #include "host/standalone.h"
 #include "http/lua/api.h"
@@ -57,5 +58,7 @@ int luaopen_fanout_core(lua_State *L) {
   fo_standalone_open(L, engine);
   if (engine->host == &fo_nginx_host)
     fo_nginx_open(L, engine);
+  else
+    fo_luv_open(L, engine);
   return 1;
 }

@@ -1,4 +1,4 @@
--- The Lua half of the standalone host.
+-- The Lua half of the standalone host, which the luv host shares.
 local core = require("fanout.core")
 
 local RESULTS, collect = core.RESULTS, core.collect
@@ -28,8 +28,10 @@ end
 ---@return fun(fn: function, ...: any): fanout.Task
 function host.detacher(engine)
   return function(fn, ...)
-    -- Outside any run there is no root to outlive the call, so the call opens one.
-    return core.detach_here(fn, ...) or engine.run(core.detach_here, fn, ...)
+    return core.luv and core.luv.detach(fn, ...)
+      or core.detach_here(fn, ...)
+      -- Outside any run there is no root to outlive the call, so the call opens one.
+      or engine.run(core.detach_here, fn, ...)
   end
 end
 
