@@ -2,6 +2,7 @@
 local fanout = require("fanout")
 local http = require("fanout.http")
 local kit = require("spec.support.kit")
+local node = require("spec.support.node")
 local process = require("spec.support.process")
 local server = require("spec.support.server")
 local tinyproxy = require("spec.support.tinyproxy")
@@ -56,15 +57,170 @@ describe("HTTPS", function()
     end
   end)
 
-  it("fails for a `ca_file` that is missing, and names it", function()
-    local res, err = get("h1", {}, { tls = { ca_file = site.dir .. "/absent.pem" } })
-    assert.is_nil(res)
-    kit.contains(err.message, "absent.pem")
+  it("fails for a `ca_file` that is missing or holds no certificate, and names it", function()
+    local path = site.dir .. "/absent.pem"
+    for _ = 1, 2 do
+      local err = kit.fails("tls", get("h1", {}, { tls = { ca_file = path } }))
+      kit.contains(err.message, "absent.pem")
+      assert.is_false(err.retryable)
+      process.write(path, "not PEM")
+    end
+    process.write(path, process.read(site.front.tls.ca_file))
+    assert(get("h1", {}, { tls = { ca_file = path } }))
+  end)
+
+  it("reads a replaced `ca_file` again, and drops what the old one let in", function()
+    local tls = { ca_file = site.dir .. "/ca.pem" }
+    for _, via in ipairs({ "h1", "h2" }) do
+      process.write(tls.ca_file, process.read(site.front.other_ca_file))
+      kit.fails("tls", get(via, {}, { tls = tls }))
+      process.write(tls.ca_file, process.read(site.front.tls.ca_file))
+      assert(get(via, {}, { tls = tls }))
+
+      process.write(tls.ca_file .. ".new", process.read(site.front.other_ca_file))
+      assert(os.rename(tls.ca_file .. ".new", tls.ca_file))
+      kit.fails(
+        "tls",
+        fanout.timeout(20, function()
+          while true do
+            local res, err = get(via, {}, { tls = tls })
+            if not res then
+              return nil, err
+            end
+            fanout.sleep(0.05)
+          end
+        end)
+      )
+    end
+  end)
+
+  it("takes PEM text in place of each file", function()
+    local front = site.front
+    local tls = { ca = process.read(front.tls.ca_file) }
+    assert(get("h1", {}, { tls = tls }))
+    tls.cert, tls.key = process.read(front.cert_file), process.read(front.key_file)
+    assert.equal("CN=client", assert(get("mutual", {}, { tls = tls })).headers["x-client"])
+    tls.cert, tls.key = tls.cert .. tls.key, nil
+    assert.equal("CN=client", assert(get("mutual", {}, { tls = tls })).headers["x-client"])
+    kit.fails("tls", get("h1", {}, { tls = { ca = process.read(front.other_ca_file) } }))
+  end)
+
+  it("refuses a key that is not the certificate's, and does not show it", function()
+    local key = process.read(site.front.keys .. "/server.key")
+    local tls = { verify = false, cert_file = site.front.cert_file, key = key }
+    local err = kit.fails("tls", get("mutual", {}, { tls = tls }))
+    kit.contains(err.message, "does not belong")
+    assert.not_matches("BEGIN", err.message)
+  end)
+
+  it("opens a key with `password`, and fails at once without the right one", function()
+    local front, key_file = site.front, site.dir .. "/locked.key"
+    process.check({
+      "openssl",
+      "pkey",
+      "-in",
+      front.key_file,
+      "-aes128",
+      "-passout",
+      "pass:sesame",
+      "-out",
+      key_file,
+    })
+    local function present(password)
+      local tls = {
+        ca_file = front.tls.ca_file,
+        cert_file = front.cert_file,
+        key_file = key_file,
+        password = password,
+      }
+      return get("mutual", {}, { tls = tls })
+    end
+    assert.equal("CN=client", assert(present("sesame")).headers["x-client"])
+    for _, password in ipairs({ false, "hunter2" }) do
+      local err = kit.fails("tls", present(password or nil))
+      kit.contains(err.message, "tls.password")
+      assert.not_matches("hunter2", err.message)
+    end
+  end)
+
+  it("raises for a file and a text of the same thing", function()
+    kit.misuse(function()
+      http.get(site:url({}, "h1"), { tls = { ca = "text", ca_file = "path" } })
+    end, "not both")
+  end)
+
+  it("says that a client certificate which the server turns down is not retryable", function()
+    local port = process.free_port()
+    local keys = site.front.keys
+    local strict = process.start({
+      "openssl",
+      "s_server",
+      "-accept",
+      "127.0.0.1:" .. port,
+      "-www",
+      "-Verify",
+      1,
+      "-cert",
+      keys .. "/server.pem",
+      "-key",
+      keys .. "/server.key",
+    })
+    finally(function()
+      strict:stop()
+    end)
+    strict:wait_port(port)
+    local err = kit.fails("tls", http.get("https://127.0.0.1:" .. port, { tls = site.front.tls }))
+    assert.is_false(err.retryable)
+  end)
+
+  describe("with `connect_to`", function()
+    local peers = node.site({ setup = setup, teardown = teardown })
+
+    it("connects there, and sends and checks the URL's host", function()
+      local web = peers:open("https", { name = "misnamed" })
+      local opts = { tls = peers.tls, connect_to = "127.0.0.1:" .. web.port }
+      local res = assert(http.get("https://elsewhere.test/?id=1", opts))
+      local seen = web:seen()
+      assert.same(
+        { opts.connect_to, "elsewhere.test", "elsewhere.test" },
+        { res.peer, seen.headers.host, seen.server_name }
+      )
+      kit.fails("tls", http.get("https://another.test/?id=1", opts))
+    end)
+
+    it("keeps the connections to two addresses of one host apart", function()
+      local webs = { peers:open("http"), peers:open("http") }
+      for _ = 1, 2 do
+        for _, web in ipairs(webs) do
+          local address = "127.0.0.1:" .. web.port
+          assert.equal(
+            address,
+            assert(http.get("http://service.test/?id=1", { connect_to = address })).peer
+          )
+        end
+      end
+      assert.same({ 2, 2 }, { webs[1]:seen().requests, webs[2]:seen().requests })
+    end)
+
+    it("tells of a new connection's steps in order, and of a reused one's not at all", function()
+      local web = peers:open("https")
+      local first = assert(http.get(web:url(), { tls = peers.tls }))
+      local steps = first.timings
+      assert.same({ false, 0 }, { first.reused, steps.dns })
+      assert.is_true(
+        0 < steps.connect and steps.connect < steps.tls and steps.tls <= steps.first_byte
+      )
+      local second = assert(http.get(web:url(), { tls = peers.tls }))
+      assert.same(
+        { true, first.peer, 0, 0 },
+        { second.reused, second.peer, second.timings.connect, second.timings.tls }
+      )
+    end)
   end)
 
   it("fails against a server that does not speak TLS", function()
     local url = site.front.nginx:url("/"):gsub("^http", "https")
-    kit.fails("tls", http.get(url, { tls = site.front.tls }))
+    assert.is_false(kit.fails("tls", http.get(url, { tls = site.front.tls })).retryable)
   end)
 
   it("presents a client certificate for the calls that give one", function()
@@ -84,11 +240,11 @@ describe("HTTPS", function()
     assert.same({ 400 }, { res.status, res.headers["x-client"] })
   end)
 
-  it("is followed to from HTTP, as another origin", function()
+  it("is followed to from HTTP on the same host, with the headers", function()
     local opts = { tls = site.front.tls, headers = { ["X-Api-Key"] = "secret" } }
     local target = site:url({}, "h1")
     assert.equal(target, assert(http.get(site:url({ redirect = target }), opts)).url)
-    assert.is_nil(site:last().headers["x-api-key"])
+    assert.equal("secret", site:last().headers["x-api-key"])
   end)
 
   it("falls back to HTTP/1.1, side by side, where HTTP/2 is asked for but not offered", function()

@@ -64,9 +64,16 @@ local LISTENERS = {
 local Gateway = {}
 Gateway.__index = Gateway
 
-function gateway.start(upstream)
+-- A new folder with NAME.pem and NAME.key for two CAs, "ca" and "stranger", and for "server",
+-- "misnamed" and "client", which the first has signed.
+function gateway.certificates()
   local keys = process.tmpdir()
   process.check(CERTIFICATES, { cwd = keys })
+  return keys
+end
+
+function gateway.start(upstream)
+  local keys = gateway.certificates()
   local ports, sites = {}, { SHARED }
   for listener, site in pairs(LISTENERS) do
     local name = site.name or "server"

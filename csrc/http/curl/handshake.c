@@ -56,6 +56,12 @@ static bool rejects_certificate(int alert) {
          alert == SSL_AD_CERTIFICATE_REQUIRED;
 }
 
+/* Inside a proxy's TLS, sending the alert clears OpenSSL's errors. */
+static bool was_refused(const SSL *ssl) {
+  return fo_tls_refused() ||
+         (SSL_get_verify_mode(ssl) != SSL_VERIFY_NONE && SSL_get_verify_result(ssl) != X509_V_OK);
+}
+
 /* libcurl has one result for a handshake that was refused and for one that was cut off. */
 static void on_progress(const SSL *ssl, int where, int value) {
   fo_handshake *handshake = handshake_of(ssl);
@@ -64,7 +70,7 @@ static void on_progress(const SSL *ssl, int where, int value) {
   if (where == SSL_CB_HANDSHAKE_START)
     offer_session(handshake, (SSL *)ssl);
   else if (where == SSL_CB_CONNECT_EXIT && value <= 0)
-    handshake->refused |= fo_tls_refused();
+    handshake->refused |= was_refused(ssl);
   else if (where == SSL_CB_READ_ALERT)
     handshake->refused |= rejects_certificate(value & 0xff);
 }

@@ -1,11 +1,13 @@
 -- Name look-ups, faked by a preloaded getaddrinfo.
 local fanout = require("fanout")
 local isolated = require("spec.support.isolated")
+local node = require("spec.support.node")
 local resolver = require("spec.support.resolver")
 local wire = require("spec.support.wire")
 
 describe("looking up a host name #standalone", function()
   local site = wire.site({ setup = setup, teardown = teardown, before_each = before_each })
+  local peers = node.site({ setup = setup, teardown = teardown })
   local names
 
   setup(function()
@@ -110,8 +112,7 @@ describe("looking up a host name #standalone", function()
       [[assert(fanout.each(kit.range(30), function() return http.get(url) end))]],
       "100.found.test"
     )
-    -- Newer libcurls ask for each address family apart.
-    assert.near(1.5, #names.take(), 0.5)
+    assert.same({ "100.found.test" }, names.take())
   end)
 
   it("goes on for the others when the request that began it is aborted", function()
@@ -139,6 +140,52 @@ describe("looking up a host name #standalone", function()
     ]],
       "0.found.test"
     )
+  end)
+
+  it("that was abandoned 3,000 times neither piles up threads nor starves another name", function()
+    run(
+      [[
+      local most = 0
+      assert(fanout.each(kit.range(3000), function(index)
+        kit.fails("timeout", http.get((url:gsub("0.found", 50000 + index .. ".found")), { timeout = 0.01 }))
+        most = math.max(most, tonumber(process.read("/proc/self/status"):match("Threads:%s*(%d+)")))
+      end, { limit = 64 }))
+      assert.is_true(most <= 300, most .. " threads")
+      assert(http.get(url, { connect_timeout = 20 }))
+    ]],
+      "0.found.test"
+    )
+  end)
+
+  it("is timed, and is done again only after a minute", function()
+    run(
+      [[
+      local opts = { headers = { Connection = "close" } }
+      local steps = assert(http.get(url, opts)).timings
+      assert.is_true(0.05 <= steps.dns and steps.dns < steps.connect)
+      assert.equal(0, assert(http.get(url, opts)).timings.dns)
+      kit.run(fanout.sleep, 61)
+      assert(http.get(url, opts))
+    ]],
+      "50.found.test"
+    )
+    assert.equal(2, #names.take())
+  end)
+
+  it("is done for whichever host is connected to, or has its address sent", function()
+    local proxies = { http = peers:open("proxy").port, socks = peers:open("socks").port }
+    for option, expected in pairs({
+      ['connect_to = "1.found.test:' .. site.upstream.port .. '"'] = { "1.found.test" },
+      ['proxy = "1.found.test:' .. proxies.http .. '"'] = { "1.found.test" },
+      ['proxy = "socks5h://1.found.test:' .. proxies.socks .. '"'] = { "1.found.test" },
+      ['proxy = "socks5://1.found.test:' .. proxies.socks .. '"'] = {
+        "1.found.test",
+        "0.found.test",
+      },
+    }) do
+      run(("assert(http.get(url, { %s }))"):format(option), "0.found.test")
+      assert.same(expected, names.take(), option)
+    end
   end)
 
   it("is not done for a URL that has no host, or through a Unix socket", function()
