@@ -5,9 +5,11 @@
 -- request dies and none of its Lua runs again.
 local Lease = require("fanout.cluster.lease")
 local Store = require("fanout.cluster.store")
+local calls = require("fanout.policy.calls")
 local check = require("fanout.check")
-local engine = require("fanout.internal.engine")
 local fanout = require("fanout")
+local map = require("fanout.policy.map")
+local outlast = require("fanout.cluster.outlast")
 
 local FIRST_PAUSE, LONGEST_PAUSE = 0.02, 0.1
 local MOST_DEAD_AT_ONCE = 100
@@ -38,17 +40,18 @@ local function positive(most, expected)
   end)
 end
 
+local a_duration = positive(86400, "a number of seconds above 0, up to 86400")
 local check_options = check.options("cluster.pool", {
   name = check.string,
   limit = check.count,
   rate = positive(math.huge, "a number above 0"),
   connect = check.callback,
   release = check.callback,
-  lease = positive(86400, "a number of seconds above 0, up to 86400"),
-  timeout = positive(4, "a number of seconds above 0, up to 4"), -- a deferred function has 5
+  lease = a_duration,
+  timeout = a_duration,
 })
 
----@class fanout.cluster.Options
+---@class (exact) fanout.cluster.Options
 ---@field name string pools with one name, on one Redis, share their bound
 ---@field limit? integer most calls at once; may be left out if there is a `rate`
 ---@field rate? number most starts a second
@@ -85,11 +88,13 @@ end
 ---@private
 ---@param token string
 function Pool:forget(token)
-  self.claims[token] = nil
-  self.claim_count = self.claim_count - 1
+  if self.claims[token] then
+    self.claims[token] = nil
+    self.claim_count = self.claim_count - 1
+  end
 end
 
----The tokens of calls that died with their nginx request.
+---The tokens of calls that died with their nginx request, or whose streams have just closed.
 ---@private
 ---@return string[]
 function Pool:take_dead()
@@ -132,24 +137,39 @@ end
 
 ---@private
 ---@param lease fanout.cluster.Lease
+function Pool:release(lease)
+  lease:release()
+  self:forget(lease.token)
+  if self.freed and lease.state == "working" then
+    self.freed:resolve(true)
+  end
+end
+
+---@private
+---@param lease fanout.cluster.Lease
 ---@param alive fanout.Pool
 ---@param known_outage? fanout.Error
 ---@return any ...
 function Pool:hold(lease, alive, known_outage, ...)
   self.claims[lease.token] = alive
   self.claim_count = self.claim_count + 1
-  fanout.defer(function()
-    lease:release()
-    self:forget(lease.token)
-    if self.freed and lease.state == "working" then
-      self.freed:resolve(true)
+  -- Like any pool, this one stays taken after its call for as long as a stream from it is open.
+  local inner, results = fanout.pool(1), nil
+  fanout.defer(function(ok)
+    if ok and inner:stats().active > 0 then
+      outlast(lease, inner, assert(results), function()
+        self:release(lease)
+      end)
+    else
+      self:release(lease)
     end
-  end)
+  end, { timeout = math.huge })
   local granted, err = self.turnstile:run(self.acquire, self, lease, known_outage)
   if not granted then
     return nil, err
   end
-  return lease:cover(self.working.run, self.working, ...)
+  results = calls.pack(lease:cover(self.working.run, self.working, inner.run, inner, ...))
+  return calls.unpack(results)
 end
 
 ---@private
@@ -164,37 +184,30 @@ end
 
 ---Waits for a slot, calls `fn`, and frees the slot however `fn` ends. Returns `nil, unavailable` if
 ---Redis cannot be reached, or if `fn` had to be cancelled because its lease could not be renewed.
----@param fn function
----@return any ...
+---@generic T
+---@param fn fun(...): T
+---@return T? value
+---@return any ... the failure, or more values
 function Pool:run(fn, ...)
   check.argument("pool:run", "self", self, is_pool)
   check.argument("pool:run", "fn", fn, check.callback)
-  return fanout.run(self.admit, self, self.outage, fn, ...)
+  return calls.as_task(self.admit, self, self.outage, fn, ...)
 end
 
 ---`fanout.all` with this pool as its limit.
 ---@param items table|function
----@param fn function
----@param opts? table
+---@param fn fanout.Mapper
+---@param opts? fanout.Options
 ---@return table? results
 ---@return any err
 ---@return any key
 function Pool:map(items, fn, opts)
   check.argument("pool:map", "self", self, is_pool)
-  check.argument("pool:map", "fn", fn, check.callback)
-  check.argument("pool:map", "opts", opts or {}, check.table)
-  local merged = { limit = self }
-  for name, value in pairs(opts or {}) do
-    if name == "limit" then
-      engine.misuse("pool:map: the pool is the limit, so opts cannot have one")
-    end
-    merged[name] = value
-  end
-  return fanout.all(items, fn, merged)
+  return map(self, items, fn, opts)
 end
 
 ---The shared limit, and this process's own calls. It never waits.
----@return { limit: number, active: integer, queued: integer, peak: integer }
+---@return fanout.PoolStats
 function Pool:stats()
   check.argument("pool:stats", "self", self, is_pool)
   local admitted, stats = self.admitted:stats(), self.working:stats()

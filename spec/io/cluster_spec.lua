@@ -1,9 +1,11 @@
 local cluster = require("fanout.cluster")
 local connector = require("spec.io.support.client")
 local fanout = require("fanout")
+local http = require("fanout.http")
 local kit = require("spec.support.kit")
 local process = require("spec.support.process")
 local redis = require("spec.support.redis")
+local server = require("spec.support.server")
 
 describe("a cluster pool", function()
   local store, name
@@ -298,5 +300,204 @@ describe("a cluster pool", function()
       local pool = member({ limit = 1, connect = kit.after(0, client) })
       kit.contains(kit.fails("unavailable", pool:run(error)), "has no eval method")
     end
+  end)
+
+  it("passes one key, as cluster clients demand, and works on a Redis Cluster", function()
+    local dir = process.tmpdir()
+    local node = redis.start({
+      "--cluster-enabled",
+      "yes",
+      "--cluster-port",
+      process.free_port(),
+      "--dir",
+      dir,
+    })
+    finally(function()
+      node:stop()
+      process.remove(dir)
+    end)
+    node:command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+    process.wait_for("the cluster", function()
+      return node:command("CLUSTER", "INFO"):find("cluster_state:ok")
+    end)
+    local function connect()
+      local client = connector(node.port)()
+      return {
+        eval = function(_, script, keys, ...)
+          assert.equal(1, keys)
+          return client:eval(script, keys, ...)
+        end,
+      }
+    end
+    local gauge = kit.gauge()
+    assert(fanout.each({ 1, 2 }, function()
+      return member({ limit = 1, rate = 500, connect = connect }):map({ 0.01, 0.01 }, gauge.sleep)
+    end))
+    assert.same({ 4, 1 }, { #gauge.starts, gauge.peak })
+  end)
+
+  it(
+    "grants, renews and releases on a Redis that is full",
+    in_task(function()
+      store:command("CONFIG", "SET", "maxmemory", 1)
+      fanout.defer(function()
+        store:command("CONFIG", "SET", "maxmemory", 0)
+      end)
+      kit.contains(store:command("SET", "key", 1), "OOM")
+      assert.is_true(member({ limit = 1, rate = 100, lease = 1 }):run(fanout.sleep, 1.2))
+      assert.equal(0, leases())
+    end)
+  )
+
+  it("opens no breaker when it is Redis that is down", function()
+    local pool = member({ limit = 1, connect = kit.after(0, nil, "refused") })
+    local breaker = fanout.breaker({ failures = 1 })
+    assert.equal(name, kit.fails("unavailable", breaker:run(pool.run, pool, error)).pool)
+    assert.equal("closed", breaker:state())
+  end)
+
+  it("takes inherited options and callable tables", function()
+    local function callable(fn)
+      return setmetatable({}, {
+        __call = function(_, ...)
+          return fn(...)
+        end,
+      })
+    end
+    local terms = { name = name, limit = 1, connect = callable(connector(store.port)) }
+    local pool = cluster.pool(setmetatable({}, { __index = terms }))
+    assert.equal("7", pool:run(callable(tostring), 7))
+    local opts = setmetatable({}, { __index = { timeout = 0.05 } })
+    kit.fails("timeout", pool:map({ 60 }, callable(fanout.sleep), opts))
+  end)
+
+  describe("beside a process of release 0.1", function()
+    -- What such a process writes and reads, in commands of its own: a lease is a member of a sorted
+    -- set with its expiry in microseconds, a waiter is a packed field of a hash, and so on.
+    local function as_old_process(script)
+      local prefix = "fanout:{pool:" .. name .. "}:"
+      local preamble = [[
+        local leases, waiters, turn = KEYS[1], KEYS[2], KEYS[3]
+        local time = redis.call("TIME")
+        local now = time[1] * 1e6 + time[2]
+      ]]
+      local keys = { prefix .. "leases", prefix .. "waiters", prefix .. "turn" }
+      return tonumber(store:command("EVAL", preamble .. script, 3, kit.unpack(keys)))
+    end
+
+    it(
+      "counts that process's leases, and writes its own so that it counts them",
+      in_task(function()
+        local pool = member({ limit = 2, lease = 100 })
+        as_old_process([[return redis.call("ZADD", leases, now + 100e6, "0123456789abcdef")]])
+        local holder, other = occupy(pool), member({ limit = 2 })
+        kit.fails("timeout", fanout.timeout(0.2, other.run, other, error))
+        local live = [[return redis.call("ZCOUNT", leases, now + 50e6, now + 100e6)]]
+        assert.equal(2, as_old_process(live))
+        as_old_process([[return redis.call("ZREM", leases, "0123456789abcdef")]])
+        assert.equal("in", other:run(tostring, "in"))
+        holder:abort()
+      end)
+    )
+
+    it(
+      "yields to its waiters, and is seen waiting",
+      in_task(function()
+        as_old_process([[
+          local waiter = { since = now - 5e6, held = 0, seen = now + 100e6 }
+          return redis.call("HSET", waiters, "old", cmsgpack.pack(waiter))
+        ]])
+        local pool = member({ limit = 1 })
+        local waiting = fanout.spawn(pool.run, pool, tostring, "in")
+        process.wait_for("the new process to wait", function()
+          return fanout.sleep(0.02)
+            and as_old_process([[
+              local whole = 0
+              for _, packed in ipairs(redis.call("HVALS", waiters)) do
+                local waiter = cmsgpack.unpack(packed)
+                whole = whole + (waiter.since <= now and waiter.held == 0 and waiter.seen and 1 or 0)
+              end
+              return whole
+            ]])
+              == 2
+        end)
+        as_old_process([[return redis.call("HDEL", waiters, "old")]])
+        assert.equal("in", waiting:wait())
+      end)
+    )
+
+    it("takes its turn after that process's, and moves the turn on", function()
+      as_old_process([[return redis.call("HSET", turn, "next", now + 0.3e6)]])
+      local given = as_old_process([[return redis.call("HGET", turn, "next")]])
+      assert(member({ rate = 0.01 }):run(os.time))
+      assert.is_true(as_old_process("return now") >= given)
+      assert.is_true(as_old_process([[return redis.call("HGET", turn, "next")]]) >= given + 100e6)
+    end)
+  end)
+
+  describe("and a stream that leaves its run", function()
+    local upstream
+    lazy_setup(function()
+      upstream = server.start()
+    end)
+    lazy_teardown(function()
+      upstream:stop()
+    end)
+
+    local function open(pool, reply)
+      return assert(pool:run(http.get, upstream:url(reply), { stream = true }))
+    end
+
+    local function await_leases(count)
+      process.wait_for("the leases", function()
+        return fanout.sleep(0.02) and leases() == count
+      end)
+    end
+
+    it("leaves it open outside a task, and frees the slot after its end", function()
+      local pool = member({ limit = 1 })
+      local res = open(pool, { body = "whole" })
+      assert.same({ 1, 1 }, { leases(), pool:stats().active })
+      assert.same({ "whole" }, { res:read(), (res:read()) })
+      await_leases(0)
+    end)
+
+    it(
+      "keeps the slot for longer than a lease, until it closes",
+      in_task(function()
+        local pool, other = member({ limit = 1, lease = 1 }), member({ limit = 1 })
+        local res = open(pool, { stall = "body" })
+        kit.fails("timeout", fanout.timeout(1.3, other.run, other, error))
+        res:close()
+        assert.equal("in", other:run(tostring, "in"))
+        assert.equal("in", pool:run(tostring, "in"))
+      end)
+    )
+
+    it("does not keep a run from ending when it is never closed", function()
+      local pool = member({ limit = 1 })
+      assert(fanout.run(open, pool, { stall = "body" }))
+      assert.equal("in", pool:run(tostring, "in"))
+      await_leases(0)
+    end)
+
+    it(
+      "closes it if the lease is lost",
+      in_task(function()
+        local res = open(member({ limit = 1, lease = 0.9 }), { stall = "body" })
+        local key = "fanout:{pool:" .. name .. "}:leases"
+        store:command(
+          "EVAL",
+          "redis.call('DEL', KEYS[1]) redis.call('ZADD', KEYS[1], '+inf', 'x')",
+          1,
+          key
+        )
+        local chunk, err
+        repeat
+          chunk, err = res:read()
+        until not chunk
+        kit.is_kind("aborted", err)
+      end)
+    )
   end)
 end)

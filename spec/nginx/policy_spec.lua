@@ -3,7 +3,7 @@ local bridge = require("spec.support.resty.bridge")
 local host = require("spec.support.resty.host")
 local process = require("spec.support.process")
 
-bridge.describe("spec/policy/[bmrt]*_spec.lua spec/nginx/policy/*.lua")
+bridge.describe("spec/policy/[bcmrst]*_spec.lua spec/nginx/policy/*.lua")
 
 it("retry's jitter differs between workers forked after it was first used", function()
   local web = host.start({

@@ -9,6 +9,14 @@ local function virtually(name, body)
   it(name, kit.virtual(body))
 end
 
+-- A call that is cancelled after a second, because another entry has won.
+local function lose_race(breaker)
+  local function call()
+    return breaker:run(kit.after(5))
+  end
+  assert.equal("other", fanout.race({ call, kit.after(1, "other") }))
+end
+
 -- A breaker that has opened, and whose cooldown of 10 seconds has just passed.
 local function ready_to_probe()
   local breaker = fanout.breaker({ failures = 1, cooldown = 10 })
@@ -81,7 +89,7 @@ describe("fanout.breaker", function()
 
   virtually("does not stay half open after a cancelled probe", function()
     local breaker = ready_to_probe()
-    kit.fails("timeout", fanout.timeout(1, breaker.run, breaker, kit.after(5)))
+    lose_race(breaker)
     assert.equal("open", breaker:state())
     assert.equal("up", breaker:run(succeed))
     assert.equal("closed", breaker:state())
@@ -103,11 +111,12 @@ describe("fanout.breaker", function()
     assert.equal("closed", breaker:state())
   end)
 
-  virtually("counts a cancelled or aborted call as neither success nor failure", function()
+  virtually("counts a race's loser or an aborted call as neither success nor failure", function()
     local breaker = fanout.breaker({ failures = 2, when = tostring })
     breaker:run(fail)
-    kit.fails("timeout", fanout.timeout(1, breaker.run, breaker, kit.after(5)))
+    lose_race(breaker)
     kit.fails("aborted", breaker:run(fanout.with, fanout.signal.aborted(), succeed))
+    kit.fails("aborted", fanout.with(kit.abort_after(1), breaker.run, breaker, kit.after(5)))
     assert.equal("closed", breaker:state())
     breaker:run(fail)
     assert.equal("open", breaker:state())
@@ -202,5 +211,205 @@ describe("fanout.breaker", function()
     kit.contains(err, "down")
     assert.equal("down", err.reason)
     assert.near(6, err.retry_after, 1e-6)
+  end)
+
+  describe("and deadlines", function()
+    local URL = "http://service.test/"
+
+    -- Each makes one call to the service that may take `seconds`.
+    local PLACES = {
+      ["the request's timeout"] = function(breaker, seconds)
+        return breaker:run(http.get, URL, { timeout = seconds })
+      end,
+      ["a timeout inside"] = function(breaker, seconds)
+        return breaker:run(fanout.timeout, seconds, http.get, URL)
+      end,
+      ["a timeout signal inside"] = function(breaker, seconds)
+        return breaker:run(http.get, URL, { signal = fanout.signal.timeout(seconds) })
+      end,
+      ["a timeout around"] = function(breaker, seconds)
+        return fanout.timeout(seconds, breaker.run, breaker, http.get, URL)
+      end,
+      ["a timeout signal around"] = function(breaker, seconds)
+        return fanout.with(fanout.signal.timeout(seconds), breaker.run, breaker, http.get, URL)
+      end,
+      ["a combinator's timeout"] = function(breaker, seconds)
+        return fanout.all({ URL }, function(url)
+          return breaker:run(http.get, url)
+        end, { timeout = seconds })
+      end,
+      ["attempt_timeout"] = function(breaker, seconds)
+        return fanout.retry(function()
+          return breaker:run(http.get, URL)
+        end, { attempts = 1, attempt_timeout = seconds })
+      end,
+      ["a timeout around singleflight"] = function(breaker, seconds)
+        local get = fanout.singleflight(function(url)
+          return breaker:run(http.get, url)
+        end)
+        return fanout.timeout(seconds, get, URL)
+      end,
+    }
+
+    local function calls_until_open(breaker, call, seconds)
+      for count = 1, 60 do
+        kit.fails("timeout", call(breaker, seconds))
+        if breaker:state() == "open" then
+          return count
+        end
+      end
+    end
+
+    for place, call in pairs(PLACES) do
+      virtually("opens on a hung service under " .. place, function()
+        testing.http({ [URL] = { delay = 1000 } })
+        local breaker = fanout.breaker()
+        assert.equal(5, calls_until_open(breaker, call, 2))
+        kit.is_kind("timeout", kit.fails("unavailable", breaker:run(succeed)).reason)
+        assert.equal(25, calls_until_open(fanout.breaker(), call, 0.02))
+      end)
+
+      virtually("stays closed on a healthy service under a tiny " .. place, function()
+        testing.http({ [URL] = { delay = 0.5 } })
+        local breaker = fanout.breaker()
+        assert.is_nil(calls_until_open(breaker, call, 0))
+        assert.is_nil(calls_until_open(breaker, call, 0.001))
+        assert(call(breaker, 1))
+        assert.is_nil(calls_until_open(breaker, call, 0.15))
+      end)
+    end
+
+    virtually(
+      "counts a short deadline in full once the service has been seen to meet it",
+      function()
+        testing.http({ [URL] = { { delay = 0.002 }, { delay = 1000 } } })
+        local breaker, call = fanout.breaker(), PLACES["a timeout around"]
+        assert(call(breaker, 0.01))
+        assert.equal(5, calls_until_open(breaker, call, 0.01))
+      end
+    )
+
+    virtually("does not let one slow answer excuse a hung service for ever", function()
+      testing.http({ [URL] = { { delay = 9 }, { delay = 1000 } } })
+      local breaker, call = fanout.breaker(), PLACES["a timeout around"]
+      assert(call(breaker, 10))
+      assert.equal(25, calls_until_open(breaker, call, 1))
+    end)
+
+    virtually("opens again when the probe hangs", function()
+      local breaker = ready_to_probe()
+      kit.fails("timeout", fanout.timeout(1, breaker.run, breaker, kit.after(5)))
+      assert.near(10, kit.fails("unavailable", breaker:run(succeed)).retry_after, 1e-6)
+    end)
+
+    virtually("counts a timeout that the service reports, however soon", function()
+      testing.http({ [URL] = { error = "timeout" } })
+      local breaker = fanout.breaker({ failures = 1 })
+      breaker:run(http.get, URL)
+      assert.equal("open", breaker:state())
+    end)
+
+    virtually("does not count a call that is cancelled because its sibling timed out", function()
+      local breaker = fanout.breaker({ failures = 1 })
+      kit.fails(
+        "timeout",
+        fanout.all({
+          function()
+            return breaker:run(kit.after(5))
+          end,
+          function()
+            return fanout.timeout(1, fanout.sleep, 5)
+          end,
+        })
+      )
+      assert.equal("closed", breaker:state())
+    end)
+  end)
+
+  virtually("learns nothing from the caller's own full pool, with or without `when`", function()
+    for _, opts in ipairs({ { failures = 1 }, { failures = 1, when = tostring } }) do
+      local breaker = fanout.breaker(opts)
+      local refusing, queueing = fanout.pool({ limit = 1, max_queue = 0 }), fanout.pool(1)
+      fanout.spawn(refusing.run, refusing, fanout.sleep, 10)
+      fanout.spawn(queueing.run, queueing, fanout.sleep, 10)
+      fanout.yield()
+      kit.fails("overloaded", breaker:run(refusing.run, refusing, succeed))
+      kit.fails("timeout", fanout.timeout(2, breaker.run, breaker, queueing.run, queueing, succeed))
+      kit.fails("timeout", breaker:run(fanout.timeout, 2, queueing.run, queueing, succeed))
+      assert.equal("closed", breaker:state())
+    end
+  end)
+
+  virtually("learns nothing from the caller's full disk", function()
+    testing.http({ ["http://*"] = { body = "data" } })
+    local breaker = fanout.breaker({ failures = 1 })
+    kit.fails("io", breaker:run(http.download, "http://a.test/", "/dev/null/file"))
+    assert.equal("closed", breaker:state())
+  end)
+
+  describe("with a ratio", function()
+    local function alternate(breaker, pairs_of_calls, pause)
+      for _ = 1, pairs_of_calls do
+        breaker:run(succeed)
+        breaker:run(fail)
+        fanout.sleep(pause)
+      end
+    end
+
+    virtually("opens when that share of at least 20 calls has failed", function()
+      local breaker, plain = fanout.breaker({ ratio = 0.5, window = 10 }), fanout.breaker()
+      alternate(breaker, 9, 0.1)
+      assert.equal("closed", breaker:state())
+      alternate(breaker, 1, 0.1)
+      assert.equal("down", kit.fails("unavailable", breaker:run(succeed)).reason)
+      alternate(plain, 100, 0.1)
+      assert.equal("closed", plain:state())
+    end)
+
+    virtually("stays closed below the ratio, and forgets what has left the window", function()
+      local tolerant, brief = fanout.breaker({ ratio = 0.6 }), fanout.breaker({ window = 5 })
+      alternate(tolerant, 100, 0.1)
+      alternate(brief, 100, 1)
+      assert.same({ "closed", "closed" }, { tolerant:state(), brief:state() })
+    end)
+
+    virtually("starts a new window when it closes", function()
+      local breaker = fanout.breaker({ ratio = 0.5, window = 1000, cooldown = 1 })
+      alternate(breaker, 10, 0)
+      fanout.sleep(1.1)
+      alternate(breaker, 9, 0)
+      assert.equal("closed", breaker:state())
+    end)
+
+    it("raises for a share or a window that makes no sense", function()
+      for name, value in pairs({ ratio = 50, window = 0 }) do
+        kit.misuse(function()
+          fanout.breaker({ [name] = value })
+        end, name)
+      end
+    end)
+  end)
+
+  virtually("tells on_change of each change, once", function()
+    local heard = {}
+    local breaker = fanout.breaker({
+      failures = 2,
+      cooldown = 1,
+      on_change = function(state)
+        heard[#heard + 1] = state
+      end,
+    })
+    for _, work in ipairs({ succeed, fail, fail, fail, succeed, succeed }) do
+      breaker:run(work)
+      fanout.sleep(1.1)
+      breaker:state()
+    end
+    assert.same({ "open", "half_open", "open", "half_open", "closed" }, heard)
+  end)
+
+  virtually("reports an on_change that raises, and leaves the call alone", function()
+    local breaker = fanout.breaker({ failures = 1, on_change = error })
+    assert.same({ nil, "down" }, { breaker:run(fail) })
+    assert.equal(1, #kit.reported())
   end)
 end)

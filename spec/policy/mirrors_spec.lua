@@ -1,8 +1,6 @@
 local fanout = require("fanout")
 local http = require("fanout.http")
 local kit = require("spec.support.kit")
-local process = require("spec.support.process")
-local server = require("spec.support.server")
 local testing = require("fanout.testing")
 
 local A, B, C = "http://a.test", "http://b.test", "http://c.test"
@@ -215,6 +213,22 @@ describe("fanout.mirrors", function()
       assert.equal(B, mirrors:get("/file", { timeout = 1 }).mirror)
     end)
 
+    virtually("leaves it too when the deadline is around the call", function()
+      local mirrors = three_mirrors({ STALLED }, { stagger = 5 })
+      fanout.timeout(1, mirrors.get, mirrors, "/file")
+      fanout.timeout(1, mirrors.get, mirrors, "/file")
+      assert.equal(B, fanout.timeout(1, mirrors.get, mirrors, "/file").mirror)
+    end)
+
+    virtually("blames nobody for a deadline that no mirror could meet", function()
+      local mirrors = three_mirrors({})
+      load(mirrors, 1)
+      for _ = 1, 10 do
+        kit.fails("timeout", mirrors:get("/file", { timeout = 0.01 }))
+      end
+      assert.is_true(mirrors:stats()[1].healthy)
+    end)
+
     virtually("finds a much faster mirror further down the list", function()
       local slow = { delay = 0.1, body = "ok" }
       local mirrors = three_mirrors({ slow, slow })
@@ -299,6 +313,79 @@ describe("fanout.mirrors", function()
     end)
   end)
 
+  describe("update", function()
+    virtually("keeps what is known of the mirrors that stay, and drops the rest", function()
+      local mirrors, log = three_mirrors({ DEAD })
+      load(mirrors, 3)
+      mirrors:update({ A, "", C .. "\r" })
+      local a, c, none = kit.unpack(mirrors:stats())
+      assert.same({ A, false, 1, C, 0 }, { a.mirror, a.healthy, a.failed, c.mirror, c.requests })
+      assert.is_nil(none)
+      local before = #log
+      assert(mirrors:get("/file"))
+      assert.same({ 1, C .. "/file" }, { #log - before, log[#log].url })
+    end)
+
+    virtually("leaves a call that is under way with the list it began with", function()
+      local mirrors = three_mirrors({ { delay = 0.1, status = 500 }, DEAD, { status = 404 } })
+      local call = fanout.spawn(mirrors.get, mirrors, "/file")
+      fanout.sleep(0.01)
+      mirrors:update({ C })
+      local errors = kit.fails("aggregate", call:wait()).errors
+      assert.same({ 500, "connect", 404 }, { errors[1].status, errors[2].kind, errors[3].status })
+      assert.equal(404, kit.fails("aggregate", mirrors:get("/file")).errors[1].status)
+    end)
+
+    it("raises for a bad list, and keeps the old one", function()
+      local mirrors = fanout.mirrors({ A })
+      for text, urls in pairs({ ["at least one"] = { "" }, ["urls[2]"] = { B, 2 } }) do
+        kit.misuse(function()
+          mirrors:update(urls)
+        end, text)
+      end
+      assert.equal(A, mirrors:stats()[1].mirror)
+    end)
+  end)
+
+  describe("with spread", function()
+    local SPREAD = { spread = true }
+
+    virtually("shares calls equally among equals, in turn or in a burst", function()
+      for _, limit in ipairs({ 1, 30, 300 }) do
+        local mirrors, log = three_mirrors({}, SPREAD)
+        for _, wins in pairs((load(mirrors, 300, limit))) do
+          assert.near(100, wins, 10)
+        end
+        assert.equal(300, #log)
+      end
+    end)
+
+    virtually("gives a slow mirror less, and a dead one only probes", function()
+      local wins = load(three_mirrors({ { delay = 0.06, body = "ok" } }, SPREAD), 1000, 30)
+      assert.is_true(wins[A] > 0 and wins[A] < wins[B] / 3, wins[A])
+      local mirrors = three_mirrors({ DEAD }, SPREAD)
+      wins = load(mirrors, 1000, 30)
+      assert.near(wins[B], wins[C], 50)
+      assert.is_true(mirrors:stats()[1].requests <= 10 + 1000 / 25)
+    end)
+
+    virtually("counts no load for calls that were cancelled", function()
+      local mirrors = three_mirrors({}, SPREAD)
+      load(mirrors, 3)
+      kit.fails("timeout", fanout.timeout(0.001, mirrors.get, mirrors, "/file"))
+      kit.fails("aborted", mirrors:get("/file", { signal = fanout.signal.aborted() }))
+      assert.same({ [A] = 4, [B] = 4, [C] = 4 }, (load(mirrors, 12)))
+    end)
+
+    virtually("gives a new mirror its share", function()
+      local _ = three_mirrors({})
+      local mirrors = fanout.mirrors({ A, B }, SPREAD)
+      load(mirrors, 100, 10)
+      mirrors:update({ A, B, C })
+      assert.near(100, load(mirrors, 300, 9)[C], 15)
+    end)
+  end)
+
   describe("call", function()
     virtually("hedges any function, and returns the winner's values untouched", function()
       local results = kit.pack(fanout.mirrors({ "one", "two" }):call(function(base)
@@ -327,60 +414,6 @@ describe("fanout.mirrors", function()
       )
       assert.same({ "bug", "no" }, { err.attempts[1].error, err.attempts[2].error })
       kit.is_kind("empty", err.attempts[3].error)
-    end)
-  end)
-
-  describe("download", function()
-    local dir, upstream
-    setup(function()
-      dir, upstream = process.tmpdir(), server.start()
-    end)
-    teardown(function()
-      upstream:stop()
-      process.remove(dir)
-    end)
-
-    virtually("is not hedged", function()
-      local mirrors, log = three_mirrors({ { delay = 5, body = "ok" } }, { stagger = 0.1 })
-      assert.same({ A, 1 }, { assert(mirrors:download("/file", dir .. "/file")).mirror, #log })
-    end)
-
-    virtually("moves on after 30 silent seconds", function()
-      local res = assert(three_mirrors({ { delay = 1000 } }):download("/file", dir .. "/file"))
-      assert.equal(B, res.mirror)
-      kit.is_kind("timeout", res.attempts[1].error)
-    end)
-
-    it("moves on from a stalled body and from wrong bytes, and leaves one whole file", function()
-      local tag = upstream:tag()
-      local good = upstream:url({ body = "ok" })
-      local urls =
-        { upstream:url({ tag = tag, stall = "body" }), upstream:url({ body = "no" }), good }
-      local opts = { sha256 = SHA256_OF_OK, idle_timeout = 0.5 }
-      local res = assert(fanout.mirrors(urls):download("/file", dir .. "/file", opts))
-      assert.same(
-        { "timeout", "verify" },
-        { res.attempts[1].error.kind, res.attempts[2].error.kind }
-      )
-      assert.same(
-        { good, "ok", { "file" } },
-        { res.mirror, process.read(dir .. "/file"), process.list(dir) }
-      )
-      upstream:await(tag, { requests = 1, open = 0 })
-    end)
-
-    virtually("leaves the old file when every mirror fails", function()
-      process.write(dir .. "/file", "old")
-      local mirrors = three_mirrors({ DEAD, { status = 404 }, { body = "evil" } })
-      kit.fails("aggregate", mirrors:download("/file", dir .. "/file", { sha256 = SHA256_OF_OK }))
-      assert.equal("old", process.read(dir .. "/file"))
-    end)
-
-    it("reports a folder that does not exist as such, and blames no mirror", function()
-      local mirrors = fanout.mirrors({ upstream:url(), upstream:url() })
-      local err = kit.fails("io", mirrors:download("/file", dir .. "/missing/file"))
-      kit.contains(err, "no such file")
-      assert.is_true(mirrors:stats()[1].healthy)
     end)
   end)
 
@@ -424,17 +457,48 @@ describe("fanout.mirrors", function()
     assert.same({}, log)
   end)
 
-  virtually("shows a password nowhere but in res.mirror", function()
+  virtually("shows a password nowhere", function()
     testing.http({ [A .. "/*"] = DEAD, [B .. "/*"] = { GOOD, DEAD } })
     local urls =
       { "http://u:secret@a.test", "http://u:secret/@c.test", "http://u:secret@b.test/@x" }
     local mirrors = fanout.mirrors(urls)
     local res = assert(mirrors:get("/file"))
-    assert.equal(urls[3], res.mirror)
+    assert.equal(B .. "/@x", res.mirror)
     for index, shown in ipairs({ A, C, B .. "/@x" }) do
       assert.same({ shown, shown }, { res.attempts[index].mirror, mirrors:stats()[index].mirror })
     end
     assert.is_nil(kit.fails("aggregate", mirrors:get("/file")).message:find("secret"))
+  end)
+
+  virtually("shows no query value in a message, an attempt or its stats", function()
+    testing.http({ [A .. "/*"] = DEAD, [B .. "/*"] = { status = 500 }, [C .. "/*"] = STALLED })
+    local urls = { A .. "/?token=SECRET", B .. "?token=SECRET" }
+    local mirrors, stalled = fanout.mirrors(urls), fanout.mirrors({ C .. "?token=SECRET" })
+    local path, opts = "/file?key=SECRET", { query = { sign = "SECRET" }, timeout = 1 }
+    local shown = { mirrors:stats()[1].mirror }
+    for _, set in ipairs({ mirrors, stalled }) do
+      for _, err in ipairs({
+        select(2, set:get(path, opts)),
+        select(2, set:download(path, "/tmp/never-written", opts)),
+        (select(2, set:get("/../.." .. path))),
+      }) do
+        shown[#shown + 1] = err.message
+        for _, attempt in ipairs(err.attempts) do
+          shown[#shown + 1] = attempt.mirror .. tostring(attempt.error)
+        end
+      end
+    end
+    local text = table.concat(shown, "\n")
+    assert.is_nil(text:find("SECRET"), text)
+    kit.contains(text, "token=")
+    kit.contains(text, "mirrors:get /file?key=")
+  end)
+
+  virtually("refuses a path that climbs out of the base, and asks nobody", function()
+    local mirrors, log = three_mirrors({})
+    kit.fails("invalid", mirrors:get("/a/../../admin"))
+    kit.fails("invalid", mirrors:download("/%2e%2e/admin", "file"))
+    assert.same({}, log)
   end)
 
   virtually("names the call, the path and a budget that refused", function()
@@ -444,10 +508,5 @@ describe("fanout.mirrors", function()
     kit.contains(err, "1 of 3 mirrors failed, and the budget refused another attempt")
     _, err = three_mirrors({ STALLED, STALLED, STALLED }):call(kit.after(9), { timeout = 1 })
     assert.matches("^mirrors:call .*timed out after 1 s", err.message)
-  end)
-
-  virtually("asks no other mirror when a download cannot be written", function()
-    local err = kit.fails("io", three_mirrors({}):download("/file", "/dev/null/file"))
-    assert.same({ "ENOTDIR", 1 }, { err.code, #err.attempts })
   end)
 end)

@@ -254,6 +254,23 @@ describe("fanout.retry", function()
       assert.equal(1, #log)
     end)
 
+    it("says why it gave up before its last attempt", function()
+      local busy = { status = 503, headers = { ["Retry-After"] = "20" } }
+      local _, _, err = request(busy, "GET", { attempts = 10 })
+      kit.contains(err, "503")
+      kit.contains(err, "gave up after attempt 1: it was asked to wait 20 s, and max_delay is 10 s")
+      assert.same({ 503, 503 }, { err.status, err.response.status })
+      _, _, err = request({ status = 503 }, "GET", { budget = fanout.budget({ reserve = 1 }) })
+      kit.contains(err, "gave up after attempt 2: its budget is spent")
+    end)
+
+    it("waits out a Retry-After with a fraction", function()
+      for text, seconds in pairs({ ["2.0"] = 2, ["0.75"] = 0.75 }) do
+        local log = request({ { status = 429, headers = { ["Retry-After"] = text } }, {} }, "GET")
+        assert.near(seconds, log[2].at, 1e-6)
+      end
+    end)
+
     it("repeats a GET after a 503, but not after a 404, and not a POST", function()
       assert.equal(3, #request({ status = 503 }, "GET"))
       assert.equal(1, #request({ status = 404 }, "GET"))
@@ -295,6 +312,12 @@ describe("fanout.retry", function()
     kit.misuse(function()
       fanout.retry("work")
     end, "fn must be a function")
+  end)
+
+  it("leaves an error that it explains as it was, for whoever else holds it", function()
+    local shared = fanout.error("status", "busy", { retryable = true, retry_after = 20 })
+    kit.contains(kit.raises(kit.run, fanout.retry, kit.raise_after(0, shared)), "gave up")
+    assert.equal("busy", shared.message)
   end)
 
   it("does not cap a long delay by the default max_delay", function()

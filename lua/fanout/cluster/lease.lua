@@ -1,8 +1,7 @@
 -- One call's claim on a shared slot: asking Redis for it, renewing it, and giving it back.
-local engine = require("fanout.internal.engine")
+local calls = require("fanout.policy.calls")
 local fanout = require("fanout")
 local scripts = require("fanout.cluster.scripts")
-local values = require("fanout.internal.values")
 
 -- Shares of the lease time. What is left after TRUSTED is for the work to unwind in.
 local RENEW_AFTER, RETRY_AFTER, TRUSTED = 1 / 3, 1 / 10, 0.8
@@ -19,6 +18,8 @@ local RENEW_AFTER, RETRY_AFTER, TRUSTED = 1 / 3, 1 / 10, 0.8
 ---@field token string
 ---@field state "unknown"|"asked"|"working"|"lost" Redis may know the token in the middle two
 ---@field trusted_until number
+---@field renew_at number
+---@field outage? fanout.Error why the latest renewal failed
 ---@field granted fanout.Controller calls for renewals
 ---@field attended fanout.Future resolved once they are certain
 ---@field lost fanout.Controller stops the work
@@ -33,6 +34,12 @@ local function text(number)
   return ("%.3f"):format(math.min(number, 2 ^ 50))
 end
 
+---The time keeps tokens apart on the virtual clock too, where every run draws the same numbers.
+---@return string
+local function new_token()
+  return ("%.17g %.17g %.9f"):format(fanout.random(), fanout.random(), fanout.now())
+end
+
 ---@param store fanout.cluster.Store
 ---@param terms fanout.cluster.Terms
 ---@return fanout.cluster.Lease
@@ -40,9 +47,10 @@ function Lease.new(store, terms)
   return setmetatable({
     store = store,
     terms = terms,
-    token = engine.token(),
+    token = new_token(),
     state = "unknown",
     trusted_until = 0,
+    renew_at = 0,
     granted = fanout.controller(),
     attended = fanout.future(),
     lost = fanout.controller(),
@@ -77,7 +85,7 @@ function Lease:acquire(held, dead)
     scripts.acquire,
     text(held),
     text(terms.interval * 1e6),
-    values.unpack(dead)
+    calls.unpack(dead)
   )
   if not delay then
     self.state = "lost"
@@ -88,32 +96,41 @@ function Lease:acquire(held, dead)
     fanout.sleep(delay / 1e6)
   end
   self.trusted_until = trusted_until + delay / 1e6
+  self.renew_at = math.min(fanout.now() + terms.lease * RENEW_AFTER, self.trusted_until)
   if fanout.now() >= self.trusted_until then
     return nil, self.store:unavailable("the lease ran out before the work could start")
   end
   return true
 end
 
----Renews the lease for as long as it can, and then stops the work.
-function Lease:keep()
-  local terms = self.terms
-  local pause, answer, err = terms.lease * RENEW_AFTER, nil, nil
-  while answer ~= 0 do
-    fanout.sleep(math.min(pause, self.trusted_until - fanout.now()))
-    local left = self.trusted_until - fanout.now()
-    if left <= 0 then
-      break
-    end
-    local trusted_until
+---Asks once for more time, and stops the work if there can be none.
+function Lease:renew()
+  local terms, left = self.terms, self.trusted_until - fanout.now()
+  local answer, err, trusted_until
+  if left > 0 then
     answer, err, trusted_until = self:request(math.min(terms.timeout, left), scripts.renew)
-    if answer == 1 then
-      self.trusted_until = trusted_until
-    end
-    pause = terms.lease * (answer and RENEW_AFTER or RETRY_AFTER)
   end
-  local reason = answer == 0 and "Redis lost the lease, and its slot is taken"
-  self.state = "lost"
-  self.lost:abort(err or self.store:unavailable(reason or "the lease was not renewed in time"))
+  if answer == 1 then
+    self.trusted_until = trusted_until
+  end
+  self.outage = err or (not answer and self.outage or nil)
+  if answer == 0 or fanout.now() >= self.trusted_until then
+    local reason = answer == 0 and "Redis lost the lease, and its slot is taken"
+    self.state = "lost"
+    self.lost:abort(
+      self.outage or self.store:unavailable(reason or "the lease was not renewed in time")
+    )
+  end
+  local pause = terms.lease * (answer and RENEW_AFTER or RETRY_AFTER)
+  self.renew_at = math.min(fanout.now() + pause, self.trusted_until)
+end
+
+---Renews the lease for as long as it can.
+function Lease:keep()
+  while self.state ~= "lost" do
+    fanout.sleep(self.renew_at - fanout.now())
+    self:renew()
+  end
 end
 
 ---Waits for the task that holds this lease, and renews the lease from beside it. Below the holder, or

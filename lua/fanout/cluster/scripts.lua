@@ -1,18 +1,28 @@
 -- The scripts that Redis runs for a cluster pool. Each answers with one integer, and may be sent
 -- twice for the same token. Times are microseconds on Redis's clock. Every key expires by itself.
 --
--- KEYS: leases (a sorted set of tokens by expiry), waiters (a hash), turn (the rate's next start).
+-- There are three keys: leases (a sorted set of tokens by expiry), waiters (a hash) and turn (the
+-- rate's next start). Only the first is passed, as cluster clients route a script by one key and
+-- refuse more. Their names and contents are shared with every other release.
+--
+-- A full Redis refuses a script whose first write takes memory, so each begins with a removal.
 local scripts = {}
 
-local COMMON = [[
-local leases, waiters, turn, token = KEYS[1], KEYS[2], KEYS[3], ARGV[1]
+local KEYS = [[
+local leases, token = KEYS[1], ARGV[1]
+local prefix = leases:sub(1, -#"leases" - 1)
+local waiters, turn = prefix .. "waiters", prefix .. "turn"
+]]
+
+local COMMON = KEYS
+  .. [[
 local time = redis.call("TIME")
 local now = time[1] * 1e6 + time[2]
 local function milliseconds(moment)
   return string.format("%.0f", moment / 1e3 + 1)
 end
+redis.call("ZREMRANGEBYSCORE", leases, "-inf", now)
 local function room(limit)
-  redis.call("ZREMRANGEBYSCORE", leases, "-inf", now)
   redis.call("ZREM", leases, token)
   return limit - redis.call("ZCARD", leases)
 end
@@ -79,8 +89,7 @@ return math.ceil(start - now)
 -- is granted again if there is room.
 scripts.renew = COMMON
   .. [[
-local known = tonumber(redis.call("ZSCORE", leases, token)) or 0
-if known <= now and room(ARGV[2]) < 1 then
+if not redis.call("ZSCORE", leases, token) and room(ARGV[2]) < 1 then
   return 0
 end
 grant(now + ARGV[3])
@@ -88,8 +97,8 @@ return 1
 ]]
 
 -- ARGV: token, and 1 if its work never started. Gives up its slot, its place and an unused turn.
-scripts.release = [[
-local leases, waiters, turn, token = KEYS[1], KEYS[2], KEYS[3], ARGV[1]
+scripts.release = KEYS
+  .. [[
 redis.call("ZREM", leases, token)
 if ARGV[2] == "1" then
   redis.call("HDEL", waiters, token)

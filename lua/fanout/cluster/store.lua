@@ -1,10 +1,11 @@
 -- Runs a cluster pool's scripts through the user's Redis client. Clients differ in how they fail
 -- (some raise, some return), and every such failure becomes an `unavailable` error here.
+local calls = require("fanout.policy.calls")
 local fanout = require("fanout")
 
 ---@class fanout.cluster.Store
 ---@field name string
----@field keys string[]
+---@field key string of the leases, from which the scripts derive the others
 ---@field connect fun(): any, any
 ---@field release? fun(client: any)
 ---@field idle any[] clients kept for reuse, when there is no `release`
@@ -17,9 +18,8 @@ Store.__index = Store
 ---@return fanout.cluster.Store
 function Store.new(name, connect, release)
   -- The braces put all three keys on one node of a Redis Cluster.
-  local prefix = "fanout:{pool:" .. name .. "}:"
-  local keys = { prefix .. "leases", prefix .. "waiters", prefix .. "turn" }
-  local store = { name = name, keys = keys, connect = connect, release = release, idle = {} }
+  local key = "fanout:{pool:" .. name .. "}:leases"
+  local store = { name = name, key = key, connect = connect, release = release, idle = {} }
   return setmetatable(store, Store)
 end
 
@@ -27,14 +27,19 @@ end
 ---@return fanout.Error
 function Store:unavailable(reason)
   local message = ("cluster pool '%s' is unavailable: %s"):format(self.name, tostring(reason))
-  return fanout.error("unavailable", message, { reason = reason })
+  return fanout.error("unavailable", message, { reason = reason, pool = self.name })
+end
+
+---Whether this code runs in a request or a timer of nginx.
+---@return boolean
+function Store.in_nginx()
+  return rawget(_G, "ngx") ~= nil and ngx.get_phase() ~= "init"
 end
 
 ---A cosocket belongs to the request that opened it, so under nginx each request keeps its own.
 ---@return any[]
 function Store:idle_clients()
-  local ngx = rawget(_G, "ngx")
-  if not ngx or ngx.get_phase() == "init" then
+  if not Store.in_nginx() then
     return self.idle
   end
   local context = ngx.ctx
@@ -55,17 +60,17 @@ local function eval_of(client)
   return client.eval
 end
 
+---@param err any
+local function raise(err)
+  error(err, 0)
+end
+
 ---A `release` that raises is a bug beside an exchange that worked, so the answer must stand.
 ---@param client any
 function Store:give_back(client)
   local ok, err = fanout.pcall(self.release, client)
   if not ok then
-    -- What a listener raises goes to `on_error`.
-    local reporter = fanout.controller()
-    reporter.signal:on_abort(function()
-      error(err, 0)
-    end)
-    reporter:abort()
+    calls.notify(raise, err)
     fanout.pcall(discard, client)
   end
 end
@@ -76,9 +81,7 @@ end
 ---@return integer? answer
 ---@return any failure
 function Store:exchange(client, script, ...)
-  local keys = self.keys
-  local ok, answer, err =
-    fanout.pcall(client.eval, client, script, 3, keys[1], keys[2], keys[3], ...)
+  local ok, answer, err = fanout.pcall(client.eval, client, script, 1, self.key, ...)
   if not ok or type(answer) ~= "number" then
     fanout.pcall(discard, client)
     return nil, ok and (err or "Redis gave no number") or answer
