@@ -124,4 +124,29 @@ function jobs.bytes(count)
   return (measure.memory("VmRSS") - before) / count
 end
 
+-- A queue of one value, which is the least that bounds the sender.
+function jobs.channel(count)
+  local filled, emptied, slot, sum = condition.new(), condition.new(), nil, 0
+  local figure = timed(count, function(queue)
+    queue:wrap(function()
+      for value = 1, count do
+        while slot do
+          poll(emptied)
+        end
+        slot = value
+        filled:signal()
+      end
+    end)
+    for _ = 1, count do
+      while not slot do
+        poll(filled)
+      end
+      sum, slot = sum + slot, nil
+      emptied:signal()
+    end
+  end)
+  measure.expect("sum", sum, count * (count + 1) / 2)
+  return figure
+end
+
 return jobs

@@ -107,4 +107,22 @@ function jobs.bytes(count)
   return (after - before) / count
 end
 
+function jobs.channel(count)
+  local channel, sum = fanout.channel(), 0
+  local figure = measure.cpu(count, function()
+    fanout.run(function()
+      fanout.spawn(function()
+        for value = 1, count do
+          channel:send(value)
+        end
+      end)
+      for _ = 1, count do
+        sum = sum + channel:receive()
+      end
+    end)
+  end)
+  measure.expect("sum", sum, count * (count + 1) / 2)
+  return figure
+end
+
 return jobs

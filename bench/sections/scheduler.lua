@@ -13,19 +13,25 @@ local JOBS = {
     title = "map, limit 16",
     name = "map",
     count = 1000000,
-    peers = { { CQUEUES, 2, 2 }, { LUV } },
+    peers = { { CQUEUES }, { LUV } },
   },
   {
     title = "race of three",
     name = "race",
     count = 50000,
-    peers = { { CQUEUES }, { LUV, 2.5, 1.1 }, { LUV_REUSED, 2.5, 1.1 } },
+    peers = { { CQUEUES }, { LUV }, { LUV_REUSED } },
   },
   {
     title = "timeout that does not fire",
     name = "timeout",
     count = 100000,
-    peers = { { CQUEUES }, { LUV, 2, 2 }, { LUV_REUSED, 2, 2 } },
+    peers = { { CQUEUES }, { LUV }, { LUV_REUSED } },
+  },
+  {
+    title = "a value through a channel",
+    name = "channel",
+    count = 200000,
+    peers = { { CQUEUES, 2, 2 } },
   },
   {
     title = "spawn sleeping tasks",

@@ -108,7 +108,11 @@ static void append_wait(lua_State *L, fo_task *task) {
   fo_wait_text text;
   fo_site site;
   fo_site_of_task(L, task, &site);
-  lua_pushfstring(L, "%s at %s", fo_wait_describe(task, &text), site.text);
+  /* A group's counts are left out: LuaJIT takes quadratic time to intern many long messages that
+   * differ only in a few digits. */
+  const fo_group *group = task->wait == &fo_group_wait ? task->wait_subject : NULL;
+  bool brief = group && !(group->pool && fo_list_linked(&group->claim.queued));
+  lua_pushfstring(L, "%s at %s", brief ? group->call : fo_wait_describe(task, &text), site.text);
   lua_concat(L, 2);
 }
 

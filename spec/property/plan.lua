@@ -187,11 +187,16 @@ function makers.group(self, depth, held)
   return step
 end
 
-return function(seed)
+local function new_planner(seed)
   local planner = setmetatable({ state = seed * 7919 % 2147483646 + 1.0, budget = 0 }, Planner)
   for _ = 1, 3 do
     planner:roll(1)
   end
+  return planner
+end
+
+local function make_plan(seed)
+  local planner = new_planner(seed)
   planner.reckless = planner:chance(15)
 
   local plan = { reckless = planner.reckless, controllers = CONTROLLERS, futures = FUTURES }
@@ -209,3 +214,5 @@ return function(seed)
   end
   return plan
 end
+
+return { plan = make_plan, planner = new_planner }

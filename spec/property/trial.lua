@@ -2,7 +2,7 @@
 local Ledger = require("spec.property.ledger")
 local World = require("spec.property.world")
 local fanout = require("fanout")
-local make_plan = require("spec.property.plan")
+local make_plan = require("spec.property.plan").plan
 local steps = require("spec.property.steps")
 local testing = require("fanout.testing")
 
