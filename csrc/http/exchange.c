@@ -206,6 +206,7 @@ static void follow(fo_exchange *exchange) {
   exchange->hops = hop;
   exchange->hop_count++;
   exchange->head = (fo_head){0};
+  fo_head_reset(&exchange->trailers);
   exchange->verdict = FO_VERDICT_NONE;
   exchange->uploaded = 0;
   fo_body_reset(&exchange->body);
@@ -296,7 +297,8 @@ static fo_intake on_line(fo_transfer *transfer, const char *line, size_t size) {
   note_activity(exchange);
   if (!exchange->head.received)
     exchange->first_byte = age_of(exchange);
-  switch (fo_head_feed(&exchange->head, line, size)) {
+  switch (exchange->verdict ? fo_trailers_feed(&exchange->trailers, line, size)
+                            : fo_head_feed(&exchange->head, line, size)) {
   case FO_HEAD_MORE:
     return FO_TAKEN;
   case FO_HEAD_ENDED:
@@ -444,6 +446,7 @@ void fo_exchange_reset(fo_exchange *exchange) {
     fo_bytes_free(&hop->head.fields);
     free(hop);
   }
+  fo_bytes_free(&exchange->trailers.fields);
   fo_request_reset(&exchange->request);
   fo_head_reset(&exchange->head);
   fo_body_reset(&exchange->body);

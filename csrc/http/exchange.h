@@ -68,7 +68,7 @@ struct fo_exchange {
   fo_exchange_state state;
   fo_verdict verdict;
   fo_transfer transfer;
-  fo_head head;
+  fo_head head, trailers;
   fo_body body;
   struct sha256_ctx digest;
   fo_connection_info connection; /* its times count from the first hop's start, like these two */

@@ -104,6 +104,11 @@ fo_head_step fo_head_feed(fo_head *head, const char *line, size_t size) {
   return head->state == FO_HEAD_COMPLETE ? FO_HEAD_ENDED : FO_HEAD_MORE;
 }
 
+fo_head_step fo_trailers_feed(fo_head *trailers, const char *line, size_t size) {
+  trailers->state = FO_HEAD_FIELDS;
+  return fo_head_feed(trailers, line, size);
+}
+
 bool fo_head_next(const fo_head *head, size_t *cursor, fo_field *field) {
   if (*cursor >= head->fields.end)
     return false;

@@ -1,5 +1,5 @@
 /* The head of a response, parsed from the lines that the transport delivers one at a time. Interim
- * (1xx) responses and trailers are passed over. Zeroed memory is an empty head. */
+ * (1xx) responses are passed over. Zeroed memory is an empty head. */
 #ifndef FO_HTTP_HEAD_H
 #define FO_HTTP_HEAD_H
 
@@ -38,6 +38,9 @@ typedef enum fo_head_step {
 } fo_head_step;
 
 fo_head_step fo_head_feed(fo_head *head, const char *line, size_t size);
+
+/* The same for the lines that follow a body, which have no status line. */
+fo_head_step fo_trailers_feed(fo_head *trailers, const char *line, size_t size);
 
 /* Reads the field at `*cursor`, which starts as 0, and moves on. */
 bool fo_head_next(const fo_head *head, size_t *cursor, fo_field *field);

@@ -248,7 +248,9 @@ static const char *parse_authority(fo_url *url, fo_slice rest) {
   return fo_slice_append(&url->text, rest) ? NULL : fo_http_no_memory;
 }
 
-const char *fo_url_parse(fo_url *url, fo_slice text) {
+/* Only a reference may miscount its slashes: a program that makes "http:///path" has lost its host.
+ */
+static const char *parse(fo_url *url, fo_slice text, bool is_reference) {
   if (text.size > FO_URL_LIMIT)
     return "it is longer than the limit of 65536 bytes";
   text = strip(text);
@@ -261,6 +263,9 @@ const char *fo_url_parse(fo_url *url, fo_slice text) {
   if (!parts.slashes || !(url->secure || fo_is_word(parts.scheme.at, parts.scheme.size, "http")))
     return "it must start with http:// or https://";
 
+  if (parts.slashes != 2 && !is_reference)
+    return malformed_host;
+
   fo_bytes_clear(&url->text);
   fo_bytes_clear(&url->credentials);
   if (!fo_slice_append(&url->text, fo_slice_of(url->secure ? "https://" : "http://")))
@@ -272,6 +277,10 @@ const char *fo_url_parse(fo_url *url, fo_slice text) {
                 append_encoded(&url->text, parts.query, unsafe_in_path) &&
                 fo_bytes_append(&url->text, "", 1);
   return stored ? NULL : fo_http_no_memory;
+}
+
+const char *fo_url_parse(fo_url *url, fo_slice text) {
+  return parse(url, text, false);
 }
 
 /* How much of the base stands before a reference that has no scheme, by RFC 3986's rules. */
@@ -292,7 +301,7 @@ const char *fo_url_resolve(fo_url *url, const fo_url *base, fo_slice reference) 
   const char *problem = fo_http_no_memory;
   fo_bytes whole = {0};
   if (parts.scheme.size)
-    problem = fo_url_parse(url, reference);
+    problem = parse(url, reference, true);
   else if (fo_bytes_append(&whole, fo_url_text(base), kept_of_base(base, &parts)) &&
            fo_slice_append(&whole, parts.authority) &&
            fo_bytes_append(&whole, "/", parts.path.size && *parts.path.at != '/') &&

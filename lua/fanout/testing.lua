@@ -79,4 +79,10 @@ function testing.http(given)
   return script.log
 end
 
+--- Whether `testing.http` stands in for the network now.
+---@return boolean
+function testing.is_scripted()
+  return call.network.open ~= nil and engine.is_virtual()
+end
+
 return testing

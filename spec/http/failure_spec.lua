@@ -75,6 +75,13 @@ describe("an HTTP failure", function()
       kit.fails("status", http.get(site:url(), opts))
     end)
 
+    it("has a stream's body too, when a function turns it down", function()
+      local opts = { stream = true, accept = kit.after(0, false) }
+      assert.equal("ok", kit.fails("status", http.get(site:url(), opts)).response.body)
+      local err = kit.fails("status", http.get(site:url({ size = 2 ^ 40 }), opts))
+      assert.equal(1024 * 1024, #err.response.body)
+    end)
+
     it("is retryable for 408, 429, 500, 502, 503 and 504 alone", function()
       local retryable = {}
       for _, status in ipairs({ 400, 401, 404, 408, 409, 425, 429, 500, 501, 502, 503, 504, 505 }) do
@@ -98,6 +105,25 @@ describe("an HTTP failure", function()
 
     it("from a date", function()
       assert.near(3600, retry_after(os.date("!%a, %d %b %Y %H:%M:%S GMT", os.time() + 3600)), 10)
+    end)
+
+    it("as servers write it", function()
+      for value, seconds in pairs({ ["2.0"] = 2, ["0.25"] = 0.25, [".5"] = 0.5, ["5, 5"] = 5 }) do
+        assert.equal(seconds, retry_after(value))
+      end
+      local later = os.time() + 3600
+      for _, value in ipairs({
+        os.date("!%Y-%m-%dT%H:%M:%S.000Z", later),
+        os.date("!%d %b %Y %H:%M:%S GMT", later),
+        later,
+      }) do
+        assert.near(3600, retry_after(value), 30)
+      end
+    end)
+
+    it("by the server's own clock", function()
+      local value = "Sun, 06 Nov 1994 08:49:37 GMT\r\nDate: Sun, 06 Nov 1994 08:49:30 GMT"
+      assert.equal(7, retry_after(value))
     end)
 
     it("of zero for a date that has passed", function()

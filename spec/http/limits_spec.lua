@@ -2,6 +2,7 @@
 local fanout = require("fanout")
 local http = require("fanout.http")
 local kit = require("spec.support.kit")
+local process = require("spec.support.process")
 local wire = require("spec.support.wire")
 
 describe("an HTTP call's", function()
@@ -49,6 +50,43 @@ describe("an HTTP call's", function()
       )
       site:release()
       assert.equal("B", assert(http.get(site:url({ body = "B" }, origin))).body)
+    end)
+
+    it("spares an answer that came while another task held the thread", function()
+      local function held(call)
+        site:retag()
+        local url = site:url({ size = 50000, stall = "head" })
+        return fanout.run(function()
+          local started = fanout.now()
+          local task = fanout.spawn(call, url)
+          site:meet({ stalled = 1 })
+          site.upstream:release(site.tag)
+          site:await({ answered = 1 })
+          process.check({ "sleep", tostring(math.max(started + 1.05 - fanout.now(), 0)) })
+          return task:wait()
+        end)
+      end
+      local calls = {
+        function(url)
+          return http.get(url, { timeout = 1, idle_timeout = 1 })
+        end,
+        function(url)
+          return http.get(url, { signal = fanout.signal.timeout(1), verify = type })
+        end,
+        function(url)
+          return fanout.timeout(1, http.get, url)
+        end,
+        function(url)
+          return http.client({ on_done = type }):get(url, { timeout = 1, verify = type })
+        end,
+        function(url)
+          return { body = assert(wire.drain(assert(http.get(url, { timeout = 1, stream = true })))) }
+        end,
+      }
+      for index, call in ipairs(calls) do
+        local res, err = held(call)
+        assert.equal(50000, res and #res.body, index .. ": " .. tostring(err))
+      end
     end)
 
     it("does not count time in a queue", function()

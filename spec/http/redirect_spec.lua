@@ -2,6 +2,7 @@
 local http = require("fanout.http")
 local kit = require("spec.support.kit")
 local process = require("spec.support.process")
+local testing = require("fanout.testing")
 local wire = require("spec.support.wire")
 
 describe("a redirect", function()
@@ -87,6 +88,50 @@ describe("a redirect", function()
     assert.same({ 200 }, verified)
   end)
 
+  it("is listed in the response", function()
+    local second = site:url({ status = 307, redirect = site:url() })
+    local first = site:url({ redirect = second, headers = "X-Hop: 1" })
+    local hops = assert(http.get(first)).redirects
+    assert.same(
+      { 2, 302, first, "1" },
+      { #hops, hops[1].status, hops[1].url, hops[1].headers["X-Hop"] }
+    )
+    assert.same({ 307, second }, { hops[2].status, hops[2].url })
+    assert.same({}, assert(http.get(site:url())).redirects)
+  end)
+
+  it("is followed whatever is wrong with its own body", function()
+    local scripts = {
+      { size = 100, close = "body" },
+      { size = 100, reset = "body" },
+      { size = 100, stall = "body" },
+      { size = 2 ^ 40, framing = "chunked" },
+      { size = 10000, drip = 0.01 },
+      { size = 100, headers = "Content-Encoding: gzip" },
+    }
+    for _, script in ipairs(scripts) do
+      script.redirect = site:url({ body = "there" })
+      assert.equal("there", assert(http.get(site:url(script), { max_body = 5 })).body)
+      assert.equal("there", wire.drain(assert(http.get(site:url(script), { stream = true }))))
+    end
+    site:meet({ active = 0 })
+  end)
+
+  it(
+    "from http to https on one host takes everything along, and none the other way",
+    kit.virtual(function()
+      local function follow(from, to)
+        local log =
+          testing.http({ [from] = { status = 308, headers = { Location = to } }, [to] = {} })
+        return log, http.put(from, { body = "data", headers = { Authorization = "secret" } })
+      end
+      local log = follow("http://a.test/", "https://a.test:8443/")
+      assert.same({ "data", "secret" }, { log[2].body, log[2].headers.authorization })
+      kit.fails("redirect", select(2, follow("https://a.test/", "http://a.test/")))
+      kit.fails("redirect", select(2, follow("http://a.test/", "https://b.test/")))
+    end)
+  )
+
   it("counts against the one timeout", function()
     kit.fails("timeout", http.get(site:url({ hops = 9, delay = 0.05 }), { timeout = 0.2 }))
   end)
@@ -139,13 +184,28 @@ describe("a redirect", function()
     local headers =
       { ["X-Api-Key"] = "secret", Authorization = "Bearer secret", Cookie = "a=secret" }
 
-    it("carries none of the caller's headers, on that hop or later ones", function()
+    it("carries none of the caller's secrets, on that hop or later ones", function()
       local url = site:url({ redirect = site:url({ hops = 1 }, site:another()) })
       assert(http.get(url, { headers = headers }))
       local log = site:seen().log
       assert.equal(3, #log)
       assert.matches("secret", log[1].head)
       assert.not_matches("secret", log[2].head .. log[3].head)
+    end)
+
+    it("carries the standard headers that cannot hold a secret", function()
+      local kept = {
+        range = "bytes=0-999",
+        ["if-none-match"] = '"v1"',
+        ["if-range"] = '"v1"',
+        accept = "text/csv",
+        ["user-agent"] = "mine",
+      }
+      assert(http.get(site:url({ redirect = site:url({}, site:another()) }), { headers = kept }))
+      local seen = site:last().headers
+      for name, value in pairs(kept) do
+        assert.equal(value, seen[name])
+      end
     end)
 
     it("carries none of a client's headers", function()

@@ -22,6 +22,12 @@ describe("an HTTP response", function()
     assert.is_true(res.elapsed >= 0.05 and res.elapsed <= fanout.now() - before)
   end)
 
+  it("has the status line's phrase, and its headers as they came if asked", function()
+    local raw = wire.raw({ "HTTP/1.1 200 Quite Fine", "X-a: 1", "x-A: 2", "\tmore" })
+    local res = assert(http.get(site:url({ raw = raw }), { raw_headers = true }))
+    assert.same({ "Quite Fine", { "X-a", "1", "x-A", "2 more" } }, { res.reason, res.raw_headers })
+  end)
+
   describe("headers", function()
     local function headers(lines)
       return assert(http.get(site:url({ headers = lines }))).headers
@@ -79,6 +85,17 @@ describe("an HTTP response", function()
       assert.is_nil(res.headers["x-early"])
     end)
 
+    it("have their trailers apart, with raw_headers", function()
+      local raw = wire.raw(
+        { "HTTP/1.1 200 OK", "Transfer-Encoding: chunked" },
+        "2\r\nok\r\n0\r\nX-Sum: 1\r\n\r\n"
+      )
+      local url = site:url({ raw = raw })
+      assert.same({ "X-Sum", "1" }, assert(http.get(url, { raw_headers = true })).raw_trailers)
+      local res = assert(http.get(url, { raw_headers = true, stream = true }))
+      assert.same({ "ok", { "X-Sum", "1" } }, { wire.drain(res), res.raw_trailers })
+    end)
+
     it("are not changed by trailers", function()
       local head = { "HTTP/1.1 200 OK", "Transfer-Encoding: chunked", "Content-Type: text/plain" }
       local res = assert(get_raw(head, "2;note=1\r\nok\r\n0\r\nContent-Type: text/html\r\n\r\n"))
@@ -125,6 +142,23 @@ describe("an HTTP response", function()
         kit.contains(site:last().headers["accept-encoding"], coding)
       end)
 
+      it("loses the headers of its " .. tool .. " form, unless decode = false", function()
+        local url, file = site:compressed(tool, 12000)
+        for _, stream in ipairs({ false, true }) do
+          local res = assert(http.get(url, { stream = stream, raw_headers = true }))
+          assert.same({ {}, {} }, { res.headers, res.raw_headers })
+          res:close()
+          res = assert(http.get(url, { stream = stream, decode = false }))
+          local body = res.body or wire.drain(res)
+          assert.equal(process.read(file), body)
+          assert.same(
+            { ["content-encoding"] = coding, ["content-length"] = tostring(#body) },
+            res.headers
+          )
+          assert.equal("identity", site:last().headers["accept-encoding"])
+        end
+      end)
+
       it("is a failure when its " .. tool .. " data ends early", function()
         local whole = process.read((select(2, site:compressed(tool, 300000))))
         for _, size in ipairs({ math.floor(#whole * 0.7), #whole - 1 }) do
@@ -160,6 +194,29 @@ describe("an HTTP response", function()
       assert.same({ "text", "utf-8" }, { res.body, res.headers["content-encoding"] })
     end)
 
+    it("is asked for uncompressed by Range and HEAD, and a range is never decoded", function()
+      local url = site:url({ status = 206, body = "piece", headers = "Content-Encoding: gzip" })
+      local res = assert(http.get(url, { headers = { Range = "bytes=5-9" } }))
+      assert.same({ "piece", "gzip" }, { res.body, res.headers["content-encoding"] })
+      assert(http.head(site:url()))
+      for _, request in ipairs(site:seen().log) do
+        assert.equal("identity", request.headers["accept-encoding"])
+      end
+    end)
+
+    it("is decoded in an error's response, and on the scripted network", function()
+      local packed = process.check("printf text | gzip")
+      local url = site:url({ status = 500, body = packed, headers = "Content-Encoding: gzip" })
+      assert.equal("text", kit.fails("status", http.get(url)).response.body)
+      local res = kit.run(function()
+        require("fanout.testing").http({
+          [url] = { body = packed, headers = { ["Content-Encoding"] = "gzip" } },
+        })
+        return http.get(url)
+      end)
+      assert.same({ "text", {} }, { res.body, res.headers })
+    end)
+
     it("may be empty although it names a coding", function()
       local headers = "Content-Encoding: gzip"
       assert.equal("", assert(http.head(site:url({ size = 10, headers = headers }))).body)
@@ -177,6 +234,14 @@ describe("an HTTP response", function()
     it("decodes the body", function()
       local res = assert(http.get(site:url({ body = '{"a":[1,"two",{"b":false}]}' })))
       assert.same({ a = { 1, "two", { b = false } } }, res:json())
+    end)
+
+    it("builds only the values that are picked", function()
+      local res = assert(http.get(site:url({ body = '{"user":{"name":"a"},"list":[1,2]}' })))
+      assert.same(
+        { name = "a", last = 2 },
+        res:json({ name = "/user/name", last = "/list/1", no = "/no" })
+      )
     end)
 
     it("returns `invalid` for a body that is not JSON", function()

@@ -47,14 +47,19 @@ static int collect_response(lua_State *L, void *waiter) {
   return 1;
 }
 
+/* Returns a chunk or a failure; at the end `nil, nil`, and the trailers if they were asked for. */
 static int collect_chunk(lua_State *L, void *waiter) {
   fo_call *call = call_of(waiter);
   fo_exchange *exchange = &call->exchange;
   fo_slice chunk = fo_slice_in(&exchange->body.bytes);
   if (call->state == FO_CALL_CLOSED || (!chunk.size && exchange->state == FO_EXCHANGE_FAILED))
     return collect_failure(L, waiter);
-  if (!chunk.size)
-    return 0;
+  if (!chunk.size) {
+    lua_settop(L, lua_gettop(L) + 2);
+    if (call->raw_headers)
+      fo_push_raw_fields(L, &exchange->trailers, false);
+    return 2 + call->raw_headers;
+  }
   chunk.size = chunk.size < FO_CHUNK_LIMIT ? chunk.size : FO_CHUNK_LIMIT;
   fo_push_slice(L, chunk);
   fo_bytes_consume(&exchange->body.bytes, chunk.size);
@@ -290,6 +295,15 @@ static int handle_reject(lua_State *L) {
   return 0;
 }
 
+/* It counts from the next read. */
+static int handle_set_idle_timeout(lua_State *L) {
+  fo_time timeout = fo_check_duration(L, 2, "res:set_idle_timeout", "the timeout");
+  fo_call *call = open_call(L);
+  if (call)
+    call->exchange.rules.idle_timeout = timeout;
+  return 0;
+}
+
 /* handle:on_close(hook) returns false if the call is closed already. */
 static int handle_on_close(lua_State *L) {
   fo_engine *engine = fo_engine_of(L);
@@ -322,6 +336,7 @@ static const fo_function handle_methods[] = {{"start", handle_start, true},
                                              {"write", handle_write, false},
                                              {"status", handle_status, false},
                                              {"reject", handle_reject, false},
+                                             {"set_idle_timeout", handle_set_idle_timeout, false},
                                              {"on_close", handle_on_close, false},
                                              {"close", handle_close, false},
                                              {0}};

@@ -7,8 +7,8 @@
 
 typedef struct fo_hook fo_hook;
 
-/* Takes the hook at `index` from its task, or returns NULL if it is not waiting on one. The taker
- * must queue it in the end, and holds an anchor on it until then. */
+/* Takes the hook at `index` from its task. The taker must queue it in the end, and holds an anchor
+ * on it until then. */
 fo_hook *fo_hook_take(lua_State *L, int index);
 
 /* Has it called soon, unless it has been already. */

@@ -115,7 +115,7 @@ static void push_headers(lua_State *L, const fo_head *head, bool decoded) {
   set_metatable(L, &headers_metatable);
 }
 
-static void set_raw_headers(lua_State *L, const fo_head *head, bool decoded) {
+void fo_push_raw_fields(lua_State *L, const fo_head *head, bool decoded) {
   lua_createtable(L, 2 * head->count, 0);
   int count = 0;
   fo_field field;
@@ -125,7 +125,6 @@ static void set_raw_headers(lua_State *L, const fo_head *head, bool decoded) {
     fo_push_slice(L, field.value);
     lua_rawseti(L, -2, ++count);
   }
-  lua_setfield(L, -2, "raw_headers");
 }
 
 static void set_string(lua_State *L, const char *name, const char *text) {
@@ -189,8 +188,12 @@ void fo_push_response(lua_State *L, const fo_call *call) {
   set_seconds(L, "elapsed", exchange->elapsed);
   set_connection(L, exchange);
   set_redirects(L, exchange);
-  if (call->raw_headers)
-    set_raw_headers(L, head, exchange->decoded);
+  if (call->raw_headers) {
+    fo_push_raw_fields(L, head, exchange->decoded);
+    lua_setfield(L, -2, "raw_headers");
+    fo_push_raw_fields(L, &exchange->trailers, false);
+    lua_setfield(L, -2, "raw_trailers");
+  }
   if (!fo_call_has_stream(call)) {
     fo_push_slice(L, fo_slice_in(&exchange->body.bytes));
     lua_setfield(L, -2, "body");

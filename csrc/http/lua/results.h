@@ -9,6 +9,9 @@ void fo_results_set_metatables(lua_State *L, int index);
 
 void fo_push_response(lua_State *L, const fo_call *call);
 
+/* A list of names and values in turn. */
+void fo_push_raw_fields(lua_State *L, const fo_head *head, bool decoded);
+
 /* The error of a call that failed, or whose status was rejected. */
 void fo_push_call_error(lua_State *L, const fo_call *call);
 

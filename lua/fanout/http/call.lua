@@ -3,6 +3,7 @@
 local Upload = require("fanout.http.upload")
 local bodies = require("fanout.http.body")
 local check = require("fanout.check")
+local download = require("fanout.download")
 local encode = require("fanout.http.encode")
 local engine = require("fanout.internal.engine")
 local fanout = require("fanout")
@@ -16,7 +17,8 @@ local fetch = native.fetch
 ---@class fanout.http.Handle
 ---@field start fun(self: fanout.http.Handle)
 ---@field wait fun(self: fanout.http.Handle): fanout.http.Response|false|nil, fanout.Error?
----@field read fun(self: fanout.http.Handle): string?, fanout.Error?
+---@field read fun(self: fanout.http.Handle): string?, fanout.Error?, string[]?
+---@field set_idle_timeout fun(self: fanout.http.Handle, seconds: number)
 ---@field hungry fun(self: fanout.http.Handle): integer|false|nil, any
 ---@field stopped fun(self: fanout.http.Handle): nil, fanout.Error
 ---@field write fun(self: fanout.http.Handle, index: integer, piece: string?)
@@ -223,7 +225,7 @@ function call.download(name, url, path, opts, jar)
   local function get(target, given)
     return call.send(name, "GET", target, given, jar)
   end
-  return require("fanout.download").single(get, url, path, copy)
+  return download.single(get, url, path, copy)
 end
 
 --- Takes the argument of `request` apart.

@@ -26,6 +26,7 @@ local native = engine.http
 
 ---@class fanout.http.Stream
 ---@field handle fanout.http.Handle
+---@field trailers? string[] the response's, to be filled in
 ---@field latest? string the chunk that was read last
 ---@field ended? boolean
 ---@field closed? boolean
@@ -39,6 +40,7 @@ local native = engine.http
 ---@field reason string the status line's phrase; empty in HTTP/2
 ---@field headers table<string, string|string[]> lower-case names; look-ups ignore case
 ---@field raw_headers? string[] names and values in turn, as they came, if the option asked for them
+---@field raw_trailers? string[] the same for the fields after the body; a stream has them at its end
 ---@field body? string absent from streams and downloads
 ---@field url string the final URL, without credentials
 ---@field redirects fanout.http.Redirect[]
@@ -111,8 +113,11 @@ local function fetch(stream)
   if stream.ended then
     return nil
   end
-  local chunk, err = stream.handle:read()
+  local chunk, err, trailers = stream.handle:read()
   if not chunk then
+    for index, item in ipairs(trailers or {}) do
+      stream.trailers[index] = item
+    end
     stream.ended, stream.err = true, err
     close(stream)
   end
@@ -193,6 +198,12 @@ function Response:events()
   return iterate(self, "res:events", "an event", text.event)
 end
 
+--- Changes a stream's `idle_timeout`, from its next read on.
+---@param seconds number
+function Response:set_idle_timeout(seconds)
+  stream_of(self, "res:set_idle_timeout").handle:set_idle_timeout(seconds)
+end
+
 --- Closes a stream. It is harmless on any response, and when repeated.
 ---@return true
 function Response:close()
@@ -214,7 +225,7 @@ native.set_metatables(metatable, {
 ---@param res fanout.http.Response
 ---@param handle fanout.http.Handle the call that `res:read` and `res:close` act on
 function response.make_stream(res, handle)
-  res.stream = { handle = handle }
+  res.stream = { handle = handle, trailers = res.raw_trailers }
 end
 
 ---@param res fanout.http.Response

@@ -1,0 +1,221 @@
+-- A client's on_request and on_done, and its cookies.
+local fanout = require("fanout")
+local http = require("fanout.http")
+local kit = require("spec.support.kit")
+local testing = require("fanout.testing")
+local wire = require("spec.support.wire")
+
+describe("a client's", function()
+  local site = wire.site({ setup = setup, teardown = teardown, before_each = before_each })
+  local on_virtual_time = kit.on_virtual_time(it)
+
+  describe("on_request", function()
+    it("sees each call once, may wait, and may change its headers in any case", function()
+      local seen = {}
+      local api = http.client({
+        base_url = site:url({ hops = 1 }),
+        headers = { Authorization = "old", ["X-Gone"] = "1" },
+        on_request = function(req)
+          seen[#seen + 1] = { req.method, req.url, req.headers.AUTHORIZATION }
+          fanout.sleep(0.001)
+          req.headers.authorization, req.headers["x-GONE"], req.headers["X-New"] = "new", nil, 2
+        end,
+      })
+      for _ = 1, 2 do
+        assert(api:request({ method = "put", url = "/a", query = { b = 1 } }))
+      end
+      assert.same(kit.copies(2, { "PUT", site:url({ hops = 1 }) .. "/a?b=1", "old" }), seen)
+      local request = site:last()
+      assert.same({ "new", "b=1" }, { request.headers.authorization, request.query })
+      assert.is_nil(request.headers["x-gone"])
+      kit.contains(request.head, "X-New: 2")
+    end)
+
+    it("fails the call when it returns a failure or raises", function()
+      assert.same(
+        { nil, "no token" },
+        { http.client({ on_request = kit.after(0, nil, "no token") }):get(site:url()) }
+      )
+      local api = http.client({ on_request = kit.raise_after(0, "raised") })
+      assert.equal("raised", kit.raises(api.get, api, site:url()))
+      assert.equal(0, site:seen().requests)
+    end)
+  end)
+
+  describe("on_done", function()
+    local done, api
+
+    before_each(function()
+      done = {}
+      api = http.client({
+        on_request = function(req)
+          req.mark = "mine"
+        end,
+        on_done = function(req, res, err)
+          done[#done + 1] = {
+            req = req,
+            res = res,
+            err = err,
+            text = (res and res.status or "") .. (err and err.kind or ""),
+          }
+        end,
+      })
+    end)
+
+    local function heard()
+      local texts = {}
+      for index, entry in ipairs(done) do
+        texts[index] = entry.text
+      end
+      return texts
+    end
+
+    local function open(script)
+      return assert(api:get(site:url(script or { size = 64, stall = "body" }), { stream = true }))
+    end
+
+    it("hears what each call returns, with the table that on_request had", function()
+      local res = assert(api:get(site:url({ hops = 2 })))
+      local _, err = api:post(site:url({ status = 500 }))
+      api:get("no URL")
+      assert(api:download(site:url(), site.dir .. "/file"))
+      assert.same({ "200", "status", "invalid", "200" }, heard())
+      assert.is_true(done[1].res == res and done[2].err == err)
+      assert.same({ "mine", "POST" }, { done[1].req.mark, done[2].req.method })
+      assert.equal(site.dir .. "/file", done[4].res.path)
+    end)
+
+    it("hears of a call that is cancelled, refused or raises", function()
+      kit.fails("timeout", fanout.timeout(0.05, api.get, api, site:url({ stall = "head" })))
+      kit.raises(api.get, api, site:url(), { verify = kit.raise_after(0, { kind = "raised" }) })
+      kit.fails(
+        "invalid",
+        http
+          .client({
+            base_url = site:url(),
+            on_done = function(_, _, err)
+              done[#done + 1] = { text = err.kind }
+            end,
+          })
+          :get("/../..")
+      )
+      assert.same({ "cancelled", "raised", "invalid" }, heard())
+    end)
+
+    it("hears of a stream when it ends, fails or is closed, and not again", function()
+      local res = open({})
+      assert.same({}, done)
+      assert(wire.drain(res))
+      assert.equal(res, done[1].res)
+      res:close()
+      kit.fails("network", wire.drain(open({ size = 64, close = "body" })))
+      res = open()
+      res:close()
+      res:close()
+      res:read()
+      assert.same({ "200", "200network", "200" }, heard())
+    end)
+
+    it("hears of a stream that its task's end closes", function()
+      fanout.run(function()
+        fanout.run(function()
+          return nil, open()
+        end)
+        assert.same({ "200aborted" }, heard())
+        open()
+      end)
+      assert.same({ "200aborted", "200aborted" }, heard())
+    end)
+
+    it("hears of a stream that is collected", function()
+      coroutine.wrap(function(box)
+        box[1] = nil
+      end)({ open() })
+      kit.memory()
+      site:meet({ open = 0 })
+      assert.same({ "200aborted" }, heard())
+    end)
+
+    it("cannot wait, and what it raises is reported without failing the call", function()
+      assert(http.client({ on_done = kit.after(0) }):get(site:url()))
+      kit.contains(kit.reported()[1], "cannot wait")
+    end)
+  end)
+
+  on_virtual_time("hooks read the caller's context and deadline", function()
+    testing.http({ ["*"] = { chunks = { { delay = 9, body = "late" } } } })
+    local key, seen = fanout.context("none"), {}
+    local api = http.client({
+      on_request = function()
+        seen[#seen + 1] = ("%s %g"):format(key:get(), fanout.deadline())
+      end,
+      on_done = function()
+        seen[#seen + 1] = key:get()
+      end,
+    })
+    key:with("plain", fanout.timeout, 5, api.get, api, "http://a.test/")
+    key:with("stream", api.get, api, "http://a.test/", { stream = true }):close()
+    key:with("failed", function()
+      return nil, api:get("http://a.test/", { stream = true })
+    end)
+    assert.same({ "plain 5", "plain", "stream inf", "stream", "failed inf", "failed" }, seen)
+  end)
+
+  describe("cookies", function()
+    -- `get(path, cookie to set)` returns the cookies that were sent.
+    local function check_jar(get)
+      local api, other = http.client({ cookies = true }), http.client({ cookies = true })
+      assert.is_nil(get(api, "/", "a=1; Path=/"))
+      assert.equal("a=1", get(api, "/", "b=2; Path=/elsewhere"))
+      assert.is_nil(get(other, "/"))
+      assert.is_nil(get(http, "/"))
+      assert.equal("a=1", get(api, "/", "a=3; Path=/"))
+      assert.equal("a=3", get(api, "/", "c=4; Path=/; Domain=other.test"))
+      assert.equal("a=3", get(api, "/", "a=; Path=/; Max-Age=0"))
+      assert.is_nil(get(api, "/"))
+    end
+
+    it("are kept in a jar of its own", function()
+      check_jar(function(client, path, cookie)
+        assert(
+          client.get == http.get and http.get(site:url() .. path)
+            or client:get(site:url({ headers = cookie and "Set-Cookie: " .. cookie }) .. path)
+        )
+        return site:last().headers.cookie
+      end)
+    end)
+
+    on_virtual_time("are kept in the same way on the scripted network", function()
+      check_jar(function(client, path, cookie)
+        local log = testing.http({ ["*"] = { headers = { ["Set-Cookie"] = cookie } } })
+        assert(
+          client.get == http.get and http.get("http://a.test" .. path)
+            or client:get("http://a.test" .. path)
+        )
+        return log[1].headers.cookie
+      end)
+    end)
+
+    it("are kept through a redirect, and go with streams and downloads", function()
+      local api = http.client({ cookies = true })
+      assert(api:post(site:url({ redirect = site:url(), headers = "Set-Cookie: id=7; Path=/" })))
+      assert(wire.drain(assert(api:get(site:url(), { stream = true }))))
+      assert(api:download(site:url(), site.dir .. "/file"))
+      local log = site:seen().log
+      for index = 2, 4 do
+        assert.equal("id=7", log[index].headers.cookie)
+      end
+    end)
+
+    it("outlive the client for as long as its stream is open", function()
+      local res = assert(
+        http
+          .client({ cookies = true })
+          :get(site:url({ size = 64, stall = "body" }), { stream = true })
+      )
+      kit.memory()
+      site:release()
+      assert.equal(64, #wire.drain(res))
+    end)
+  end)
+end)
