@@ -3,6 +3,7 @@ local host = require("spec.support.resty.host")
 local isolated = require("spec.support.isolated")
 local process = require("spec.support.process")
 local redis = require("spec.support.redis")
+local server = require("spec.support.server")
 
 describe("a cluster pool", function()
   local store
@@ -12,6 +13,12 @@ describe("a cluster pool", function()
   after_each(function()
     store:stop()
   end)
+
+  local function await_leases(name, count)
+    process.wait_for(count .. " leases", function()
+      return tonumber(store:command("ZCARD", "fanout:{pool:" .. name .. "}:leases")) == count
+    end)
+  end
 
   -- Runs two scripts and two nginx workers until all have started a job, and then for `jobs` more.
   -- Returns that stretch of the log, as { at, active, started, label }, and the peak over all of it.
@@ -113,7 +120,7 @@ describe("a cluster pool", function()
     host.finish(web)
   end)
 
-  it("hands the slot of an nginx request that died to the next one", function()
+  it("gives back the slot of an nginx request that died", function()
     local web = host.start({
       vars = { REDIS = store.port },
       http = [[
@@ -135,9 +142,47 @@ describe("a cluster pool", function()
     end)
     for _, pool in ipairs({ "released", "kept", "kept" }) do
       assert.equal(503, select(2, host.get(web, "/die?" .. pool)))
-      assert.equal("1", store:command("ZCARD", "fanout:{pool:d}:leases"))
+      await_leases("d", 0)
       assert.same({ "in", 200 }, { host.get(web, "/next?" .. pool) })
     end
+    host.finish(web)
+  end)
+
+  it("keeps the slot of a stream until it closes, or its request ends", function()
+    local upstream = server.start()
+    local web = host.start({
+      vars = { REDIS = store.port, URL = upstream:url({ stall = "body" }) },
+      http = [[
+        init_by_lua_block {
+          local member = require("spec.io.support.member")
+          pool = member.pool(${REDIS}, { name = "s", limit = 1, lease = 1 })
+          other = member.pool(${REDIS}, { name = "s", limit = 1 })
+          lasting = member.pool(${REDIS}, { name = "s", limit = 1, lease = 600 })
+          kept = {}
+          function open(pool)
+            return assert(pool:run(require("fanout.http").get, "${URL}", { stream = true }))
+          end
+        }
+      ]],
+      server = [[
+        location /close {
+          content_by_lua_block {
+            local res = open(pool)
+            local _, err = require("fanout").timeout(1.3, other.run, other, error)
+            res:close()
+            ngx.print(err.kind, " ", assert(other:run(tostring, "in")))
+          }
+        }
+        location /leave { content_by_lua_block { table.insert(kept, open(lasting)) ngx.print("open") } }
+      ]],
+    })
+    finally(function()
+      web:stop()
+      upstream:stop()
+    end)
+    assert.same({ "timeout in", 200 }, { host.get(web, "/close") })
+    assert.same({ "open", 200 }, { host.get(web, "/leave") })
+    await_leases("s", 0)
     host.finish(web)
   end)
 end)

@@ -42,9 +42,10 @@ function Store:idle_clients()
   if not Store.in_nginx() then
     return self.idle
   end
-  local context = ngx.ctx
-  context[self] = context[self] or {}
-  return context[self]
+  -- The deferred functions of a request that has died get its `ngx.ctx`, but run in a timer.
+  local context, key = ngx.ctx, ngx.get_phase() == "timer" and self.idle or self
+  context[key] = context[key] or {}
+  return context[key]
 end
 
 ---@param client any
