@@ -61,10 +61,11 @@ Reader.__index = Reader
 
 local a_reader = check.instance("a file from fs.open", Reader)
 
----Returns the next piece, nil at the end, or `nil, err`.
+---Returns the next piece, nil at the end, or `nil, err`; a `for` loop has the error raised.
+---@param ... string? the control value of a `for` loop
 ---@return string? piece
 ---@return fanout.Error? err
-function Reader:read()
+function Reader:read(...)
   check.argument("reader:read", "self", self, a_reader)
   local piece, err = "", nil
   while piece == "" do
@@ -72,6 +73,9 @@ function Reader:read()
     if piece == "" then
       native.fill(self.reader, "reader:read")
     end
+  end
+  if err and select("#", ...) == 1 then
+    error(err)
   end
   return piece, err
 end

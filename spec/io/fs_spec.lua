@@ -168,6 +168,167 @@ describe("fs", function()
     end)
   end)
 
+  describe("create", function()
+    local ABC = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad"
+
+    it("writes anywhere, and shows nothing until the commit", function()
+      process.write(path, "old")
+      local file = assert(fs.create(path))
+      assert(file:write("c", 2))
+      assert(file:write("d"))
+      assert(file:write("ab", 0))
+      assert.same({ "abcd", "bc", "" }, { file:read(), file:read(1, 2), file:read(9) })
+      assert(file:truncate(3))
+      assert.same({ "old", { "file" } }, { process.read(path), process.list(dir) })
+      assert(file:commit())
+      assert.same({ "abc", { "file" } }, { process.read(path), process.list(dir) })
+      fails_with("ECANCELED", file:write("more"))
+      assert.equal(0, descriptors.count(dir))
+    end)
+
+    it("digests what the file holds now, however it was written", function()
+      for _, hashes in ipairs({ false, true }) do
+        local file = assert(fs.create(path, { sha256 = hashes }))
+        assert(file:write("xbcd"))
+        assert.not_equal(ABC, file:sha256(0, 3))
+        assert(file:write("a", 0))
+        assert.not_equal(ABC, file:sha256())
+        assert.equal(ABC, file:sha256(0, 3))
+        assert(file:truncate(3))
+        assert.equal(ABC, file:sha256())
+        assert(file:write("abc", 5000000))
+        assert.equal(ABC, file:sha256(5000000))
+        local digest = file:sha256()
+        assert(file:commit())
+        assert.same(
+          { digest, digest },
+          { process.check({ "sha256sum", path }):match("%x+"), fs.sha256(path) }
+        )
+      end
+      fails_with("ENOENT", fs.sha256(path .. "x"))
+    end)
+
+    it("takes writes from several tasks at once", function()
+      local file, pieces = assert(fs.create(path)), {}
+      assert(fanout.each(kit.range(40), function(index)
+        pieces[41 - index] = string.char(index):rep(300000)
+        return file:write(pieces[41 - index], (40 - index) * 300000)
+      end))
+      assert(file:commit())
+      assert.is_true(table.concat(pieces) == process.read(path))
+    end)
+
+    it("leaves nothing when it is closed, or its task fails, even once it has a name", function()
+      local function start()
+        local file = assert(fs.create(path))
+        assert(file:write(("x"):rep(9000000)))
+        assert.equal(9000000, #process.read(assert(file:path())))
+        return file
+      end
+      start():close()
+      assert.same({}, process.list(dir))
+      local kept
+      fanout.run(function()
+        kept = start()
+        return nil, "failed"
+      end)
+      assert.same({}, process.list(dir))
+      descriptors.await(dir, 0)
+      fails_with("ECANCELED", kept:commit())
+    end)
+
+    it("does not take another writer's named file for a leftover", function()
+      local file = assert(fs.create(path))
+      assert(file:write("second") and file:path())
+      assert(fs.write(path, "first"))
+      assert(file:commit())
+      assert.same({ "second", { "file" } }, { process.read(path), process.list(dir) })
+    end)
+
+    it("keeps a file under a suffix for one user at a time", function()
+      local file = assert(fs.create(path, { keep = ".part" }))
+      assert(file:write("ab") and file:flush())
+      fails_with("EBUSY", fs.create(path, { keep = ".part" }))
+      file:close()
+      file = assert(fs.create(path, { keep = ".part" }))
+      assert.equal(path .. ".part", file:path())
+      assert(file:write("c", 2) and file:commit())
+      assert.same({ "abc", { "file" } }, { process.read(path), process.list(dir) })
+      assert(assert(fs.create(path, { keep = ".part" })):remove())
+      assert.same({ "file" }, process.list(dir))
+    end)
+
+    it("commits nothing after a write that failed #standalone", function()
+      local source = [[
+        local file = assert(fanout.fs.create(path))
+        file:write("x", 3e6)
+        assert.equal("EFBIG", kit.fails("io", file:commit()).code)
+      ]]
+      isolated.run(source, { path = path }, { limits = "-f 1000" })
+      assert.same({}, process.list(dir))
+    end)
+
+    it("leaves nothing when the process is killed #standalone", function()
+      local source = ("local file = require('fanout.fs').create(%q)"):format(path)
+        .. " assert(file:write('x') and file:flush()) print('written') io.flush() os.execute('kill -KILL $PPID')"
+      kit.contains(process.run({ os.getenv("FANOUT_LUA"), "-e", source }), "written")
+      assert.same({}, process.list(dir))
+    end)
+
+    it("raises for a bad option or offset", function()
+      kit.misuse(function()
+        fs.create(path, { keep = "/../other" })
+      end, "keep must be a suffix")
+      local file = assert(fs.create(path))
+      kit.misuse(function()
+        file:write("x", -1)
+      end, "the offset must be")
+      fails_with("EFBIG", file:write("x", math.huge))
+      file:close()
+    end)
+  end)
+
+  describe("open", function()
+    it("gives the size, and then every byte in pieces", function()
+      for _, size in ipairs({ 0, 1, 262144, 1000000 }) do
+        local data, pieces = ("0123456"):rep(math.ceil(size / 7)):sub(1, size), {}
+        process.write(path, data)
+        local reader = assert(fs.open(path))
+        assert.equal(size, reader.size)
+        repeat
+          local piece, err = reader:read()
+          assert.is_true(not err and #(piece or "") <= 262144)
+          pieces[#pieces + 1] = piece
+        until not piece
+        assert.is_true(data == table.concat(pieces))
+      end
+      assert.equal(0, descriptors.count(dir))
+    end)
+
+    it("gives no size that is untrue, and no false end", function()
+      fails_with("ENOENT", fs.open(path))
+      fails_with("EISDIR", fs.open(dir))
+      local reader = assert(fs.open("/proc/self/status"))
+      assert.is_nil(reader.size)
+      reader:close()
+      fails_with("ECANCELED", reader:read())
+    end)
+
+    it("raises a read error in a for loop", function()
+      process.write(path, "text")
+      local reader = assert(fs.open(path))
+      reader:close()
+      kit.is_kind(
+        "io",
+        kit.raises(function()
+          for piece in reader.read, reader do
+            error(piece)
+          end
+        end)
+      )
+    end)
+  end)
+
   describe("lines", function()
     local function lines_of(text)
       process.write(path, text)

@@ -1,343 +1,315 @@
-/* A draft runs one step at a time on the pool. While a step runs, the `step` and `file` parts are
- * the pool's, and the loop's thread touches the file's name only under the lock. */
+/* The pool works on one batch of operations at a time. Until its callback has run, the loop's
+ * thread touches `disk` and `running` only if the state says FINISHED. */
 #include "io/fs/atomic_file.h"
 
+#include <assert.h>
 #include <errno.h>
-#include <fcntl.h>
-#include <inttypes.h>
-#include <limits.h>
-#include <pthread.h>
-#include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/buffer.h"
-#include "base/list.h"
+#include "base/sha256.h"
+#include "base/sys_file.h"
+#include "io/fs/temporary.h"
 #include "io/offload.h"
 
 enum {
-  MOST_LINKS = 40,        /* the kernel's own bound */
-  SLICE = 1 << 20,        /* written between two looks at `cancelled` */
-  QUICK_TO_DROP = 8 << 20 /* closing a larger removed file takes too long for the loop */
+  SLICE = 256 << 10,       /* read or written between two looks at a cancellation */
+  WRITEBACK = 2 << 20,     /* written between two hints to the system */
+  QUICK_TO_DROP = 8 << 20, /* closing a larger removed file takes too long for the loop */
 };
 
-typedef enum ending { STAY_OPEN, COMMIT, COMMIT_DURABLY } ending;
+typedef enum file_state {
+  IDLE,
+  RUNNING,
+  FINISHED, /* the pool is done with the batch, and its callback is due */
+  ORPHANED /* closed while RUNNING: the pool closes the descriptor, as the loop may not run again */
+} file_state;
 
-struct fo_draft {
+typedef struct batch {
+  fo_link operations;
+  fo_bytes bytes; /* of its writes, one after another */
+} batch;
+
+struct fo_atomic_file {
   uv_work_t work;
   uv_loop_t *loop;
-  fo_draft_callback *stepped; /* NULL once the owner has let go */
-  void *owner;
-  fo_bytes queued;
-  ending queued_ending;
-  bool busy;
-  int status;
+  fo_atomic_file_options options; /* `progressed` is NULL once the file is closed */
   pid_t process;
+  _Atomic file_state state;
+  int status;
+  batch queued, running;
 
   struct {
-    fo_bytes bytes;
-    ending ending;
+    fo_temporary temporary;
     int status;
-  } step;
-
-  struct {
-    char *target;
-    int descriptor;
-    uint64_t size;
-  } file;
-
-  pthread_mutex_t lock;
-  atomic_bool cancelled;
-  char *name; /* of the temporary file, while it has one */
+    int64_t written, hinted; /* totals of bytes */
+    int64_t hashed;          /* `hash` covers the file up to here */
+    struct sha256_ctx hash;
+  } disk;
 };
 
 /* On the pool */
 
-static int directory_length(const char *path) {
-  const char *slash = strrchr(path, '/');
-  return slash ? (int)(slash - path) + 1 : 0;
-}
-
-/* Follows links by hand, since realpath refuses one whose target is yet to be made. */
-static int follow_links(char **path) {
-  for (int hops = 0; hops < MOST_LINKS; hops++) {
-    char link[PATH_MAX], *next;
-    ssize_t length = readlink(*path, link, sizeof link);
-    if (length <= 0)
-      return 0;
-    int kept = link[0] == '/' ? 0 : directory_length(*path);
-    if (asprintf(&next, "%.*s%.*s", kept, *path, (int)length, link) < 0)
-      return UV_ENOMEM;
-    free(*path);
-    *path = next;
+static void forget_hash_past(fo_atomic_file *file, int64_t offset) {
+  if (offset < file->disk.hashed) {
+    file->disk.hashed = 0;
+    sha256_init(&file->disk.hash);
   }
-  return UV_ELOOP;
 }
 
-static int check_replaceable(const char *path, const struct stat *old) {
-  if (!S_ISREG(old->st_mode))
-    return S_ISDIR(old->st_mode) ? UV_EISDIR : UV_ENOTSUP;
-  return faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) == 0 ? 0 : -errno;
-}
-
-static int inherit_permissions(int descriptor, const struct stat *old) {
-  mode_t mode = old->st_mode & ACCESSPERMS;
-  /* What the old group could do is not granted to a different one. */
-  if (fchown(descriptor, old->st_uid, old->st_gid) != 0 &&
-      fchown(descriptor, (uid_t)-1, old->st_gid) != 0)
-    mode = (mode & ~(mode_t)S_IRWXG) | ((mode & S_IRWXO) << 3);
-  /* EPERM is a file system without permissions. */
-  return fchmod(descriptor, mode) == 0 || errno == EPERM ? 0 : -errno;
-}
-
-/* The name does not contain the target's, which may be as long as a name can be. */
-static int create_temporary(fo_draft *draft, mode_t mode) {
-  const char *target = draft->file.target;
-  uint64_t salt;
-  int status = uv_random(NULL, NULL, &salt, sizeof salt, 0, NULL);
-  if (status < 0)
-    return status;
-  char *name;
-  if (asprintf(&name, "%.*s.fanout-%016" PRIx64, directory_length(target), target, salt) < 0)
-    return UV_ENOMEM;
-  pthread_mutex_lock(&draft->lock);
-  if (draft->cancelled) {
-    status = UV_ECANCELED;
-  } else {
-    draft->file.descriptor = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-    status = draft->file.descriptor < 0 ? -errno : 0;
-  }
-  if (status == 0)
-    draft->name = name;
-  else
-    free(name);
-  pthread_mutex_unlock(&draft->lock);
-  return status;
-}
-
-static int create(fo_draft *draft) {
-  struct stat old;
-  bool replaces = stat(draft->file.target, &old) == 0;
-  if (!replaces && errno != ENOENT)
-    return -errno;
-  int status = replaces ? check_replaceable(draft->file.target, &old) : 0;
-  if (status == 0)
-    status = follow_links(&draft->file.target);
-  if (status == 0)
-    status = create_temporary(draft, replaces ? S_IRUSR | S_IWUSR : DEFFILEMODE);
-  if (status == 0 && replaces)
-    status = inherit_permissions(draft->file.descriptor, &old);
-  return status;
-}
-
-static int write_step(fo_draft *draft) {
-  fo_bytes *bytes = &draft->step.bytes;
-  while (!draft->cancelled) {
-    size_t size = fo_bytes_size(bytes);
-    if (size == 0)
-      return 0;
-    ssize_t written =
-        write(draft->file.descriptor, fo_bytes_first(bytes), size < SLICE ? size : SLICE);
-    if (written >= 0) {
-      fo_bytes_consume(bytes, (size_t)written);
-      draft->file.size += (uint64_t)written;
-    } else if (errno != EINTR) {
+static int write_range(fo_atomic_file *file, int64_t offset, int64_t size) {
+  fo_bytes *bytes = &file->running.bytes;
+  assert((size_t)size <= fo_bytes_size(bytes));
+  forget_hash_past(file, offset);
+  for (int64_t end = offset + size; offset < end;) {
+    if (file->disk.temporary.abandoned)
+      return UV_ECANCELED;
+    size_t slice = (size_t)(end - offset < SLICE ? end - offset : SLICE);
+    ssize_t count = pwrite(file->disk.temporary.descriptor, fo_bytes_first(bytes), slice, offset);
+    if (count < 0 && errno == EINTR)
+      continue;
+    if (count < 0)
       return -errno;
+    if (file->options.hashes && offset == file->disk.hashed) {
+      sha256_update(&file->disk.hash, (size_t)count, (const uint8_t *)fo_bytes_first(bytes));
+      file->disk.hashed += count;
+    }
+    fo_bytes_consume(bytes, (size_t)count);
+    offset += count;
+    file->disk.written += count;
+  }
+  if (file->disk.written - file->disk.hinted >= WRITEBACK) {
+    file->disk.hinted = file->disk.written;
+    fo_sys_start_writeback(file->disk.temporary.descriptor);
+  }
+  return 0;
+}
+
+/* Reads from `*offset` to the end of the operation's range: into `hash`, or else its result. */
+static int read_range(fo_atomic_file *file, fo_file_operation *operation, int64_t *offset,
+                      struct sha256_ctx *hash) {
+  fo_bytes *bytes = &operation->result;
+  while (!operation->unwanted && !file->disk.temporary.abandoned) {
+    int64_t left = operation->size - (*offset - operation->offset);
+    size_t slice = (size_t)(left < SLICE ? left : SLICE);
+    char *room = fo_bytes_reserve(bytes, slice);
+    if (!room)
+      return UV_ENOMEM;
+    ssize_t count = pread(file->disk.temporary.descriptor, room, slice, *offset);
+    if (count < 0 && errno == EINTR)
+      continue;
+    if (count <= 0)
+      return count < 0 ? -errno : 0;
+    if (hash)
+      sha256_update(hash, (size_t)count, (const uint8_t *)room);
+    else
+      bytes->end += (size_t)count;
+    *offset += count;
+  }
+  return operation->unwanted ? 0 : UV_ECANCELED;
+}
+
+static int give_text(fo_file_operation *operation, const char *text) {
+  return fo_bytes_append(&operation->result, text, strlen(text)) ? 0 : UV_ENOMEM;
+}
+
+static int digest_range(fo_atomic_file *file, fo_file_operation *operation) {
+  struct sha256_ctx fresh;
+  sha256_init(&fresh);
+  int64_t offset = operation->offset;
+  bool continues = offset == 0 && operation->size >= file->disk.hashed;
+  struct sha256_ctx *hash = continues ? &file->disk.hash : &fresh;
+  int status = read_range(file, operation, continues ? &file->disk.hashed : &offset, hash);
+  fo_sha256_text digest = fo_sha256_finish(*hash);
+  return status < 0 ? status : give_text(operation, digest.hex);
+}
+
+static int perform(fo_atomic_file *file, fo_file_operation *operation) {
+  fo_temporary *temporary = &file->disk.temporary;
+  int64_t offset = operation->offset;
+  int status = 0;
+  switch (operation->action) {
+  case FO_FILE_FLUSH:
+    break;
+  case FO_FILE_WRITE:
+    return write_range(file, offset, operation->size);
+  case FO_FILE_READ:
+    return read_range(file, operation, &offset, NULL);
+  case FO_FILE_DIGEST:
+    return digest_range(file, operation);
+  case FO_FILE_TRUNCATE:
+    forget_hash_past(file, offset);
+    return ftruncate(temporary->descriptor, offset) == 0 ? 0 : -errno;
+  case FO_FILE_NAME:
+    status = fo_temporary_name(temporary);
+    return status < 0 ? status : give_text(operation, temporary->name);
+  case FO_FILE_COMMIT:
+    return fo_temporary_commit(temporary);
+  case FO_FILE_REMOVE:
+    return fo_temporary_remove(temporary);
+  }
+  return status;
+}
+
+static void close_descriptor(fo_atomic_file *file) {
+  int descriptor = fo_temporary_release(&file->disk.temporary);
+  if (descriptor >= 0)
+    close(descriptor);
+}
+
+static void run_batch(uv_work_t *work) {
+  fo_atomic_file *file = FO_CONTAINER(work, fo_atomic_file, work);
+  fo_temporary *temporary = &file->disk.temporary;
+  int *status = &file->disk.status;
+  FO_EACH(link, &file->running.operations) {
+    fo_file_operation *operation = FO_CONTAINER(link, fo_file_operation, link);
+    if (*status == 0 && temporary->abandoned)
+      *status = UV_ECANCELED;
+    if (*status == 0 && temporary->descriptor < 0)
+      *status = fo_temporary_open(temporary);
+    if (*status == 0)
+      *status = perform(file, operation);
+    operation->status = *status;
+    if (*status < 0 || operation->action == FO_FILE_COMMIT || operation->action == FO_FILE_REMOVE) {
+      fo_temporary_abandon(temporary);
+      close_descriptor(file);
     }
   }
-  return UV_ECANCELED;
-}
-
-static int close_file(fo_draft *draft) {
-  int descriptor = draft->file.descriptor;
-  draft->file.descriptor = -1;
-  return descriptor < 0 || close(descriptor) == 0 ? 0 : -errno;
-}
-
-static int commit(fo_draft *draft) {
-  if (draft->step.ending == COMMIT_DURABLY && fsync(draft->file.descriptor) != 0)
-    return -errno;
-  /* A network file system may report a full disk only now. */
-  int status = close_file(draft);
-  if (status < 0)
-    return status;
-  pthread_mutex_lock(&draft->lock);
-  if (draft->cancelled) {
-    status = UV_ECANCELED;
-  } else if (rename(draft->name, draft->file.target) != 0) {
-    status = -errno;
-  } else {
-    free(draft->name);
-    draft->name = NULL;
-  }
-  pthread_mutex_unlock(&draft->lock);
-  return status;
-}
-
-/* On either thread. */
-static void remove_name(fo_draft *draft) {
-  pthread_mutex_lock(&draft->lock);
-  if (draft->name)
-    unlink(draft->name);
-  free(draft->name);
-  draft->name = NULL;
-  pthread_mutex_unlock(&draft->lock);
-}
-
-static void run_step(uv_work_t *work) {
-  fo_draft *draft = FO_CONTAINER(work, fo_draft, work);
-  int status = draft->cancelled ? UV_ECANCELED : 0;
-  if (status == 0 && draft->file.descriptor < 0)
-    status = create(draft);
-  if (status == 0)
-    status = write_step(draft);
-  if (status == 0 && draft->step.ending != STAY_OPEN)
-    status = commit(draft);
-  if (status < 0) {
-    remove_name(draft);
-    close_file(draft);
-  }
-  draft->step.status = status;
+  file_state running = RUNNING;
+  if (!atomic_compare_exchange_strong(&file->state, &running, FINISHED))
+    close_descriptor(file);
 }
 
 /* On the loop's thread */
 
-static void destroy(fo_draft *draft) {
-  close_file(draft);
-  pthread_mutex_destroy(&draft->lock);
-  fo_bytes_free(&draft->queued);
-  fo_bytes_free(&draft->step.bytes);
-  free(draft->file.target);
-  free(draft->name);
-  free(draft);
-}
-
-static void step_done(uv_work_t *work, int status);
-
-static void start_step(fo_draft *draft) {
-  fo_bytes spent = draft->step.bytes;
-  draft->step.bytes = draft->queued;
-  draft->queued = spent;
-  draft->step.ending = draft->queued_ending;
-  draft->queued_ending = STAY_OPEN;
-  draft->busy = true;
-  fo_offload(draft->loop, &draft->work, run_step, step_done);
-}
-
-static void advance(fo_draft *draft) {
-  if (draft->busy)
-    return;
-  if (draft->status == 0) {
-    if (fo_bytes_size(&draft->queued) > 0 || draft->queued_ending != STAY_OPEN)
-      start_step(draft);
-  } else if (draft->file.descriptor >= 0) {
-    start_step(draft); /* to drop the file */
-  } else if (!draft->stepped) {
-    destroy(draft);
+void fo_file_operation_release(fo_file_operation *operation) {
+  operation->unwanted = true;
+  if (operation->done) {
+    fo_bytes_free(&operation->result);
+    free(operation);
   }
 }
 
-static void step_done(uv_work_t *work, int status) {
+static void finish_batch(batch *finished) {
+  for (fo_link *link; (link = fo_list_shift(&finished->operations));) {
+    fo_file_operation *operation = FO_CONTAINER(link, fo_file_operation, link);
+    operation->done = true;
+    if (operation->unwanted)
+      fo_file_operation_release(operation);
+  }
+  fo_bytes_consume(&finished->bytes, fo_bytes_size(&finished->bytes));
+}
+
+static void destroy(fo_atomic_file *file) {
+  finish_batch(&file->queued);
+  fo_temporary_destroy(&file->disk.temporary);
+  fo_bytes_free(&file->queued.bytes);
+  fo_bytes_free(&file->running.bytes);
+  free(file);
+}
+
+static void batch_done(uv_work_t *work, int status) {
   (void)status;
-  fo_draft *draft = FO_CONTAINER(work, fo_draft, work);
-  /* A step that had ended before a fork reports to both processes. The next is the parent's. */
-  if (draft->process != getpid()) {
-    destroy(draft);
+  fo_atomic_file *file = FO_CONTAINER(work, fo_atomic_file, work);
+  file->state = IDLE;
+  finish_batch(&file->running);
+  if (!file->options.progressed) {
+    destroy(file);
     return;
   }
-  fo_draft_callback *stepped = draft->stepped;
-  void *owner = draft->owner;
-  draft->busy = false;
-  if (draft->status == 0)
-    draft->status = draft->step.status;
-  advance(draft);
-  if (stepped)
-    stepped(owner);
+  if (file->status == 0)
+    file->status = file->disk.status;
+  fo_atomic_file_start(file);
+  file->options.progressed(file->options.owner);
 }
 
-static void fail(fo_draft *draft, int status) {
-  if (draft->status == 0)
-    draft->status = status;
-  draft->cancelled = true;
+void fo_atomic_file_start(fo_atomic_file *file) {
+  /* A batch that had ended before a fork reports to both processes. The next is the parent's. */
+  if (file->state != IDLE || fo_list_empty(&file->queued.operations) || file->process != getpid())
+    return;
+  fo_bytes spent = file->running.bytes;
+  file->running.bytes = file->queued.bytes;
+  file->queued.bytes = spent;
+  fo_list_splice(&file->running.operations, &file->queued.operations);
+  if (file->disk.status == 0)
+    file->disk.status = file->status;
+  file->state = RUNNING;
+  if (file->options.blocks) {
+    run_batch(&file->work);
+    batch_done(&file->work, 0);
+  } else {
+    fo_offload(file->loop, &file->work, run_batch, batch_done);
+  }
 }
 
-/* The working directory may change before the rename. Without one, the path stands as it is. */
-static char *absolute_path(const char *path) {
-  char directory[PATH_MAX], *absolute;
-  if (path[0] == '/' || !getcwd(directory, sizeof directory))
-    return strdup(path);
-  return asprintf(&absolute, "%s/%s", directory, path) < 0 ? NULL : absolute;
-}
-
-fo_draft *fo_draft_new(uv_loop_t *loop, const char *path, fo_draft_callback *stepped, void *owner) {
-  fo_draft *draft = calloc(1, sizeof *draft);
-  if (!draft || !(draft->file.target = absolute_path(path))) {
-    free(draft);
+fo_atomic_file *fo_atomic_file_new(uv_loop_t *loop, const char *path,
+                                   const fo_atomic_file_options *options) {
+  fo_atomic_file *file = calloc(1, sizeof *file);
+  if (!file)
     return NULL;
+  file->loop = loop;
+  file->options = *options;
+  file->process = getpid();
+  fo_list_init(&file->queued.operations);
+  fo_list_init(&file->running.operations);
+  sha256_init(&file->disk.hash);
+  if (fo_temporary_init(&file->disk.temporary, path, options->suffix))
+    return file;
+  destroy(file);
+  return NULL;
+}
+
+fo_file_operation *fo_atomic_file_submit(fo_atomic_file *file, fo_file_action action,
+                                         int64_t offset, int64_t size) {
+  fo_file_operation *operation = malloc(sizeof *operation);
+  if (!operation)
+    return NULL;
+  *operation =
+      (fo_file_operation){.action = action, .offset = offset, .size = size, .status = UV_ECANCELED};
+  fo_list_append(&file->queued.operations, &operation->link);
+  return operation;
+}
+
+int fo_atomic_file_write(fo_atomic_file *file, int64_t offset, const char *bytes, size_t size) {
+  if (file->status < 0 || size == 0)
+    return file->status;
+  fo_link *queue = &file->queued.operations;
+  fo_file_operation *last =
+      fo_list_empty(queue) ? NULL : FO_CONTAINER(queue->previous, fo_file_operation, link);
+  if (!last || last->action != FO_FILE_WRITE || last->offset + last->size != offset)
+    last = fo_atomic_file_submit(file, FO_FILE_WRITE, offset, 0);
+  if (last)
+    last->unwanted = true;
+  if (last && fo_bytes_append(&file->queued.bytes, bytes, size))
+    last->size += (int64_t)size;
+  else
+    file->status = UV_ENOMEM;
+  return file->status;
+}
+
+size_t fo_atomic_file_backlog(const fo_atomic_file *file) {
+  return fo_bytes_size(&file->queued.bytes);
+}
+
+void fo_atomic_file_close(fo_atomic_file *file) {
+  file->options.progressed = NULL;
+  bool idle = file->state == IDLE;
+  if (file->process == getpid()) {
+    fo_temporary_abandon(&file->disk.temporary);
+    file_state running = RUNNING;
+    if (atomic_compare_exchange_strong(&file->state, &running, ORPHANED))
+      return;
+    const fo_temporary *temporary = &file->disk.temporary;
+    bool dropped = temporary->descriptor >= 0 && !temporary->suffix;
+    if (idle && dropped && file->disk.written > QUICK_TO_DROP) {
+      file->state = ORPHANED;
+      fo_offload(file->loop, &file->work, run_batch, batch_done);
+      return;
+    }
+    close_descriptor(file);
   }
-  draft->loop = loop;
-  draft->process = getpid();
-  draft->stepped = stepped;
-  draft->owner = owner;
-  draft->file.descriptor = -1;
-  pthread_mutex_init(&draft->lock, NULL);
-  start_step(draft);
-  return draft;
-}
-
-int fo_draft_write(fo_draft *draft, const char *bytes, size_t size) {
-  if (draft->status == 0 && !fo_bytes_append(&draft->queued, bytes, size))
-    fail(draft, UV_ENOMEM);
-  int status = draft->status;
-  advance(draft);
-  return status;
-}
-
-void fo_draft_commit(fo_draft *draft, bool durable) {
-  draft->queued_ending = durable ? COMMIT_DURABLY : COMMIT;
-  advance(draft);
-}
-
-void fo_draft_cancel(fo_draft *draft) {
-  fail(draft, UV_ECANCELED);
-  advance(draft);
-}
-
-size_t fo_draft_backlog(const fo_draft *draft) {
-  return draft->status == 0 ? fo_bytes_size(&draft->queued) : 0;
-}
-
-bool fo_draft_idle(const fo_draft *draft) {
-  return !draft->busy;
-}
-
-int fo_draft_status(const fo_draft *draft) {
-  return draft->status;
-}
-
-const char *fo_draft_path(const fo_draft *draft) {
-  return draft->name;
-}
-
-void fo_draft_free(fo_draft *draft) {
-  if (draft->process != getpid()) {
-    fo_draft_forget(draft);
-    return;
-  }
-  fail(draft, UV_ECANCELED);
-  remove_name(draft);
-  draft->stepped = NULL;
-  if (!draft->busy && draft->file.size <= QUICK_TO_DROP)
-    close_file(draft);
-  advance(draft);
-}
-
-void fo_draft_forget(fo_draft *draft) {
-  draft->stepped = NULL;
-  /* A step that was running at the fork left the draft in no known state. */
-  if (!draft->busy)
-    destroy(draft);
+  /* Otherwise the batch's callback frees it. One that was running at a fork never comes. */
+  if (idle)
+    destroy(file);
 }

@@ -1,52 +1,71 @@
-/* A draft: a temporary file beside a path, written on libuv's thread pool, and then renamed over
- * the path or removed. It knows neither Lua nor the engine. Its owner frees it with fo_draft_free.
- *
- * A symbolic link is followed, and an existing file passes on its permissions and, where allowed,
- * its owner. A path that is not a regular file, or not writable, is refused. */
-#ifndef FO_DRAFT_H
-#define FO_DRAFT_H
+/* An atomic file: a temporary file (temporary.h) and a queue of operations on it, which libuv's
+ * thread pool carries out in order. It knows neither Lua nor the engine. Its owner frees it with
+ * fo_atomic_file_close. The first error fails every later operation, and leaves the target alone.
+ */
+#ifndef FO_ATOMIC_FILE_H
+#define FO_ATOMIC_FILE_H
 
-#include <stdbool.h>
-#include <stddef.h>
+#include <stdatomic.h>
+#include <stdint.h>
 #include <uv.h>
 
-typedef struct fo_draft fo_draft;
+#include "base/buffer.h"
+#include "base/list.h"
 
-/* Called from the loop, as a libuv callback, whenever the pool has done a step: the backlog has
- * shrunk, or the draft has become idle. It may call any function below. */
-typedef void fo_draft_callback(void *owner);
+typedef struct fo_atomic_file fo_atomic_file;
 
-/* Starts creating the file. Returns NULL when out of memory. */
-fo_draft *fo_draft_new(uv_loop_t *loop, const char *path, fo_draft_callback *stepped, void *owner);
+typedef enum fo_file_action {
+  FO_FILE_FLUSH, /* nothing: it is done when those before it are */
+  FO_FILE_WRITE,
+  FO_FILE_READ,     /* `result` is the range, which ends early where the file does */
+  FO_FILE_DIGEST,   /* `result` is the SHA-256 of the same, in hex */
+  FO_FILE_TRUNCATE, /* at `offset` */
+  FO_FILE_NAME,     /* `result` is a path by which others can open the file */
+  FO_FILE_COMMIT,
+  FO_FILE_REMOVE
+} fo_file_action;
 
-/* Copies the bytes and queues them; allowed at once. Returns fo_draft_status. */
-int fo_draft_write(fo_draft *draft, const char *bytes, size_t size);
+typedef struct fo_file_operation {
+  fo_link link;
+  fo_file_action action;
+  int64_t offset, size;
+  atomic_bool unwanted; /* nobody waits for it, so the file frees it */
+  bool done;            /* only then may `status` and `result` be read */
+  int status;
+  fo_bytes result;
+} fo_file_operation;
 
-/* Queues the rename, after all writes. With `durable`, the bytes reach the disk first. */
-void fo_draft_commit(fo_draft *draft, bool durable);
+typedef struct fo_atomic_file_options {
+  const char *suffix; /* for a file that is kept; may be NULL */
+  bool hashes;        /* digests the bytes that are written in order, to save reading them back */
+  bool blocks;        /* works on the caller's thread, and so takes no virtual time */
+  void (*progressed)(void *owner); /* operations are done, or the backlog has shrunk */
+  void *owner;
+} fo_atomic_file_options;
 
-/* Fails the draft with UV_ECANCELED. It becomes idle once its descriptor is closed. */
-void fo_draft_cancel(fo_draft *draft);
+/* The first operation opens the file. Returns NULL when out of memory. */
+fo_atomic_file *fo_atomic_file_new(uv_loop_t *loop, const char *path,
+                                   const fo_atomic_file_options *options);
 
-/* Bytes that wait for the next step. Bounding them is up to the owner. Those being written, at most
- * as many again, do not count: the owner would stand still for just as long as the pool works. */
-size_t fo_draft_backlog(const fo_draft *draft);
+/* Queues a copy of the bytes. Returns 0, or the file's error so far. */
+int fo_atomic_file_write(fo_atomic_file *file, int64_t offset, const char *bytes, size_t size);
 
-/* Whether everything asked for so far has been done, or has failed. */
-bool fo_draft_idle(const fo_draft *draft);
+/* Queues any other action. Returns NULL when out of memory. */
+fo_file_operation *fo_atomic_file_submit(fo_atomic_file *file, fo_file_action action,
+                                         int64_t offset, int64_t size);
 
-/* 0, or the first libuv error. After an error nothing more is written, and the path is untouched.
- */
-int fo_draft_status(const fo_draft *draft);
+/* Has the queue worked on. A file that blocks calls `progressed` before this returns. */
+void fo_atomic_file_start(fo_atomic_file *file);
 
-/* The temporary file's absolute path. Valid while the draft is idle, sound and not committed. */
-const char *fo_draft_path(const fo_draft *draft);
+/* Lets go of an operation, at any time. A read or a digest that is not done stops early. */
+void fo_file_operation_release(fo_file_operation *operation);
 
-/* Allowed at any time. On return the temporary file has no name, the path will not change any more,
- * and the callback will not be called again. */
-void fo_draft_free(fo_draft *draft);
+/* Bytes that wait for the pool; bounding them is up to the owner. Those being written, at most as
+ * many again, do not count: the owner would stand still for just as long as the pool works. */
+size_t fo_atomic_file_backlog(const fo_atomic_file *file);
 
-/* What fo_draft_free does in a forked child: leaves the parent's file alone. */
-void fo_draft_forget(fo_draft *draft);
+/* Allowed at any time, and drops what is queued. On return the target will not change any more, and
+ * `progressed` will not be called again. In a forked child it leaves the parent's file alone. */
+void fo_atomic_file_close(fo_atomic_file *file);
 
 #endif

@@ -3,7 +3,6 @@
 #include "io/fs/fs.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "bind/error.h"
 #include "bind/ref.h"
@@ -32,8 +31,7 @@ typedef struct reader_object {
 } reader_object;
 
 typedef struct read_wait {
-  fo_link link;
-  fo_task *task;
+  fo_waiter waiter;
   fo_timer grace;
   fo_ref anchor;
   reader_object *object;
@@ -41,11 +39,6 @@ typedef struct read_wait {
 } read_wait;
 
 static const fo_class reader_class;
-
-static void reader_wake(reader_object *self) {
-  for (fo_link *link; (link = fo_list_shift(&self->waits));)
-    fo_wait_complete(FO_CONTAINER(link, read_wait, link)->task);
-}
 
 /* Lets go of the file, and keeps what has been read. */
 static void reader_end(reader_object *self, int status) {
@@ -55,7 +48,7 @@ static void reader_end(reader_object *self, int status) {
   self->reader = NULL;
   fo_resource_disown(&self->of_loop);
   fo_resource_disown(&self->resource);
-  reader_wake(self);
+  fo_waiters_wake(&self->waits);
 }
 
 /* Lines that were left unread make later pulls fail, rather than look like the end of the file. */
@@ -80,7 +73,7 @@ static void reader_filled(void *owner) {
   if (status < 0)
     reader_end(self, status);
   else
-    reader_wake(self);
+    fo_waiters_wake(&self->waits);
 }
 
 static reader_object *reader_push(lua_State *L, fo_engine *engine, fo_reading reading,
@@ -125,7 +118,7 @@ static int read_collect(lua_State *L, void *subject) {
   if (self->reading != FO_READ_BLOCKS)
     return reader_results(L, self);
   if (self->reader && !fo_list_linked(&self->resource.link))
-    fo_resource_own(wait->task, &self->resource);
+    fo_resource_own(wait->waiter.task, &self->resource);
   wait->collected = true;
   return 0;
 }
@@ -133,12 +126,12 @@ static int read_collect(lua_State *L, void *subject) {
 static void read_release(void *subject) {
   read_wait *wait = subject;
   fo_engine *engine = wait->object->engine;
-  fo_list_remove(&wait->link);
+  fo_list_remove(&wait->waiter.link);
   if (!wait->collected)
     reader_close(wait->object);
   fo_timer_stop(engine, &wait->grace);
   fo_ref_drop(engine, &wait->anchor);
-  free(wait);
+  fo_free(engine, wait, sizeof *wait);
 }
 
 static void read_describe(void *subject, char *text, size_t size) {
@@ -147,7 +140,7 @@ static void read_describe(void *subject, char *text, size_t size) {
 
 static void grace_over(fo_engine *engine, fo_timer *timer) {
   (void)engine;
-  fo_wait_complete(FO_CONTAINER(timer, read_wait, grace)->task);
+  fo_wait_complete(FO_CONTAINER(timer, read_wait, grace)->waiter.task);
 }
 
 static void read_wind_down(void *subject) {
@@ -157,7 +150,7 @@ static void read_wind_down(void *subject) {
   if (reader)
     fo_reader_cancel(reader);
   if (!reader || !fo_reader_reading(reader))
-    fo_wait_complete(wait->task);
+    fo_wait_complete(wait->waiter.task);
   else if (!fo_timer_armed(&wait->grace))
     fo_timer_start(engine, &wait->grace, fo_after(fo_now(engine), GRACE), grace_over);
 }
@@ -187,12 +180,12 @@ static int reader_fill(lua_State *L, reader_object *self, const char *call) {
     reader_end(self, status);
     return reader_results(L, self);
   }
-  read_wait *wait = malloc(sizeof *wait);
+  read_wait *wait = fo_alloc(self->engine, sizeof *wait);
   if (!wait)
     return fo_raise_no_memory(L);
-  *wait = (read_wait){.task = task, .object = self};
+  *wait = (read_wait){.waiter.task = task, .object = self};
   wait->anchor = fo_ref_take(L, self->engine, lua_gettop(L));
-  fo_list_append(&self->waits, &wait->link);
+  fo_list_append(&self->waits, &wait->waiter.link);
   fo_reader_read(self->reader);
   if (!fo_reader_reading(self->reader))
     fo_wait_complete(task); /* another task's pull is being cancelled */

@@ -4,11 +4,10 @@
 
 #include <assert.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "bind/error.h"
 #include "bind/ref.h"
-#include "io/fs/file.h"
+#include "io/fs/atomic_file.h"
 #include "io/text.h"
 #include "sched/sched.h"
 
@@ -31,8 +30,7 @@ typedef enum wait_role {
 } wait_role;
 
 typedef struct file_wait {
-  fo_link link;
-  fo_task *task;
+  fo_waiter waiter;
   fo_ref anchor;
   file_object *object;
   wait_role role;
@@ -50,9 +48,9 @@ static bool is_over(const file_wait *wait) {
 
 static void wake(void *owner) {
   FO_EACH(link, &((file_object *)owner)->waits) {
-    const file_wait *wait = FO_CONTAINER(link, file_wait, link);
+    const file_wait *wait = FO_CONTAINER(link, file_wait, waiter.link);
     if (is_over(wait))
-      fo_wait_complete(wait->task);
+      fo_wait_complete(wait->waiter.task);
   }
 }
 
@@ -102,13 +100,14 @@ static int collect(lua_State *L, void *subject) {
 
 static void release(void *subject) {
   file_wait *wait = subject;
-  fo_list_remove(&wait->link);
+  fo_list_remove(&wait->waiter.link);
   if (wait->operation)
     fo_file_operation_release(wait->operation);
   if (wait->role != USES)
     close_object(wait->object);
-  fo_ref_drop(wait->object->engine, &wait->anchor);
-  free(wait);
+  fo_engine *engine = wait->object->engine;
+  fo_ref_drop(engine, &wait->anchor);
+  fo_free(engine, wait, sizeof *wait);
 }
 
 static void describe(void *subject, char *text, size_t size) {
@@ -130,18 +129,20 @@ typedef struct request {
 /* Waits on the open file at the top. */
 static int park(lua_State *L, file_object *self, fo_task *task, request asked) {
   assert(self->file);
-  file_wait *wait = malloc(sizeof *wait);
-  fo_file_operation *operation = NULL;
-  if (wait && asked.action != FO_FILE_WRITE)
-    operation = fo_atomic_file_submit(self->file, asked.action, asked.offset, asked.size);
-  if (!wait || (!operation && asked.action != FO_FILE_WRITE)) {
-    free(wait);
+  bool submits = asked.action != FO_FILE_WRITE;
+  fo_file_operation *operation =
+      submits ? fo_atomic_file_submit(self->file, asked.action, asked.offset, asked.size) : NULL;
+  file_wait *wait = operation || !submits ? fo_alloc(self->engine, sizeof *wait) : NULL;
+  if (!wait) {
+    if (operation)
+      fo_file_operation_release(operation);
     close_object(self);
     return fo_raise_no_memory(L);
   }
-  *wait = (file_wait){.task = task, .object = self, .role = asked.role, .operation = operation};
+  *wait =
+      (file_wait){.waiter.task = task, .object = self, .role = asked.role, .operation = operation};
   wait->anchor = fo_ref_take(L, self->engine, lua_gettop(L));
-  fo_list_append(&self->waits, &wait->link);
+  fo_list_append(&self->waits, &wait->waiter.link);
   fo_atomic_file_start(self->file);
   return fo_wait_park(L, task, &write_kind, wait);
 }
