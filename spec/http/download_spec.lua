@@ -54,8 +54,15 @@ describe("http.download", function()
     holds("new")
   end)
 
-  it("saves a compressed body decoded", function()
-    assert(http.download(site:compressed("gzip", 3 * MIB), path))
+  it("saves a compressed body as it was sent, unless told to decode it", function()
+    local url, file = site:compressed("gzip", 3 * MIB)
+    local sha256 = process.check({ "sha256sum", file }):match("%x+")
+    assert.equal(
+      "gzip",
+      assert(http.download(url, path, { sha256 = sha256 })).headers["content-encoding"]
+    )
+    holds(process.read(file))
+    assert(http.download(url, path, { decode = true, sha256 = wire.sha256(3 * MIB) }))
     holds(server.bytes(3 * MIB))
   end)
 
@@ -113,6 +120,7 @@ describe("http.download", function()
     it("with no total that the decoded bytes would pass", function()
       local last
       assert(http.download(site:compressed("gzip", MIB), path, {
+        decode = true,
         on_progress = function(bytes, total)
           last = { bytes, total or bytes }
         end,
@@ -138,6 +146,7 @@ describe("http.download", function()
   describe("leaves the old file and no other after", function()
     local cases = {
       { "a refused status", "status", { status = 404 } },
+      { "an answer with no content", "status", { status = 204 } },
       { "a part that it did not ask for", "status", { status = 206 } },
       { "a 304 to a request with no condition", "status", { status = 304 } },
       { "a short body", "network", { size = MIB, close = "body" } },
@@ -244,8 +253,7 @@ describe("http.download", function()
     end)
 
     it("a path with NUL in it", function()
-      local ok, res = pcall(http.download, site:url(), path .. "\0.txt")
-      assert.is_falsy(ok and res)
+      assert.equal("EINVAL", kit.fails("io", http.download(site:url(), path .. "\0.txt")).code)
       holds("old")
     end)
   end)

@@ -15,12 +15,9 @@ end
 ---@param fields table?
 ---@return fanout.Error
 function errors.new(kind, url, reason, fields)
-  url = without_credentials(url)
-  local shown = url:gsub("%?.*", function(query)
-    return (query:gsub("=[^&]*", "=***"))
-  end)
-  local err = fanout.error(kind, ("GET %s: %s"):format(shown:gsub("%c", "?"), reason), fields)
-  err.url, err.retryable = url, kind == "network" or kind == "timeout"
+  local shown = require("fanout.http").redact(url) -- which loads this module
+  local err = fanout.error(kind, ("GET %s: %s"):format(shown, reason), fields)
+  err.url, err.retryable = without_credentials(url), kind == "network" or kind == "timeout"
   return err
 end
 

@@ -25,6 +25,8 @@ local SHORTEST_TICK, LONGEST_TICK = 0.025, 0.25 -- seconds between two looks at 
 ---@field size? number|false that it gave for the file; false if it gave none
 ---@field copy? fanout.download.Copy that it last added to
 ---@field rate? number bytes a second
+---@field rate_at? number
+---@field requests integer
 ---@field asked? boolean
 ---@field busy? boolean
 ---@field races integer times that it was started against another
@@ -85,7 +87,7 @@ Job.__index = Job
 function Job.new(get, set, path, opts)
   local digest, allows_ranges = opts.sha256 and opts.sha256:lower(), request.allows_ranges(opts)
   for _, source in ipairs(set.sources) do
-    source.takes_ranges, source.races, source.changes = allows_ranges, 0, 0
+    source.takes_ranges, source.requests, source.races, source.changes = allows_ranges, 0, 0, 0
   end
   return setmetatable({
     get = get,
@@ -167,7 +169,7 @@ function Job:start(source, span)
     return false
   end
   local transfer = Transfer.new(self, source, span)
-  source.busy, self.live = true, self.live + 1
+  source.busy, source.requests, self.live = true, source.requests + 1, self.live + 1
   table.insert(self.transfers, transfer)
   table.insert(self.attempts, transfer.attempt)
   table.insert(self.running, transfer)

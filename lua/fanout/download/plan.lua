@@ -19,6 +19,7 @@ local FIRST_PATIENCE, LEAST_PATIENCE = 0.5, 0.25 -- with a source that has not a
 local SAMPLE = 0.1 -- of a body, before its rate is believed
 local SLOW = 1 -- still to go, that is worth asking an untried source
 local VERY_SLOW = 10 -- still to go, that is worth giving up a running one for it
+local SECOND_CHANCE = 2 -- of rest for each request so far, before a slow helper is tried again
 local LEAST_GAIN = 0.03 -- that is worth a request
 local TRIAL_SHARE, LONGEST_TRIAL = 0.03, 10 -- of the time still to go, that a racer gets to show itself
 
@@ -36,12 +37,19 @@ local function patience(job, source)
   return job.set.stagger or (latency and math.max(3 * latency, LEAST_PATIENCE) or FIRST_PATIENCE)
 end
 
----The rate of a transfer that has had time to show it. Silence counts against it at once.
+---A server that sends in bursts is given twice its longest pause.
+---@param transfer fanout.download.Transfer
+---@return boolean
+local function is_stalled(transfer)
+  local allowed = math.max(patience(transfer.job, transfer.source), 2 * transfer.longest_gap)
+  return transfer:silence() >= allowed
+end
+
+---The rate of a transfer that has had time to show it.
 ---@param transfer fanout.download.Transfer
 ---@return number?
 local function proven_rate(transfer)
-  local silence = transfer:silence()
-  if silence >= patience(transfer.job, transfer.source) and not transfer.answered then
+  if is_stalled(transfer) then
     return 0
   end
   return transfer.answered and fanout.now() - transfer.answered >= SAMPLE and transfer:rate() or nil
@@ -59,11 +67,7 @@ end
 ---@param bytes number
 ---@return number
 local function time_for(transfer, bytes)
-  local rate = proven_rate(transfer)
-  if rate then
-    return bytes / rate + MUCH * transfer:silence()
-  end
-  return bytes / (expected_rate(transfer.source) or GUESSED_RATE)
+  return bytes / (proven_rate(transfer) or expected_rate(transfer.source) or GUESSED_RATE)
 end
 
 ---Remembers how fast a transfer is going, for this download and for later ones.
@@ -71,10 +75,9 @@ end
 ---@param ended boolean
 function plan.measure(transfer, ended)
   local source = transfer.source
-  local stalled = transfer:silence() >= patience(transfer.job, source)
   local rate = proven_rate(transfer) or (ended and transfer:rate())
   if rate then
-    source.rate = ended and stalled and 0 or rate
+    source.rate, source.rate_at = rate, fanout.now()
     history.measured(source.history, rate)
   end
 end
@@ -176,7 +179,8 @@ local function leader_of(job)
 end
 
 ---Whether a transfer that races the leader has lost. One that is ahead in bytes is kept unless it is
----much slower, since a rate limit often lets the first bytes through at full speed.
+---much slower, since a rate limit often lets the first bytes through at full speed; and while it is
+---stalled, since that costs nothing and may pass.
 ---@param job fanout.download.Job
 ---@param transfer fanout.download.Transfer
 ---@param leader fanout.download.Copy
@@ -191,7 +195,7 @@ local function has_lost(job, transfer, leader, least)
   if copy == leader then
     return tried and time_for(transfer, size_of(job, copy) - transfer.at) > least
   elseif copy and copy.have.count > leader.have.count then
-    return time_left(job, copy) > MUCH * least
+    return not is_stalled(transfer) and time_left(job, copy) > MUCH * least
   end
   return tried
 end
@@ -217,7 +221,11 @@ local function choose_span(job, copy, source)
   end
   local length = victim.to - victim.from
   local theirs = length / longest
-  local ours = expected_rate(source) or (theirs > 0 and theirs or GUESSED_RATE)
+  -- One bad moment must not keep a source out of a long download.
+  local is_outdated = source.rate_at
+    and fanout.now() - source.rate_at > SECOND_CHANCE * source.requests
+  local known = not is_outdated and expected_rate(source) or nil
+  local ours = known or (theirs > 0 and size_of(job, copy) >= LARGE and theirs or GUESSED_RATE)
   local latency = history.latency(source.history) or 0
   local taken = ours > 0 and math.floor((length - theirs * latency) * ours / (ours + theirs)) or 0
   if length - taken < SMALLEST_PIECE and ours >= theirs then
@@ -226,8 +234,7 @@ local function choose_span(job, copy, source)
     return nil
   end
   local gain = longest - (latency + taken / ours)
-  local is_untried = not expected_rate(source)
-  if taken > 0 and (gain > math.max(LEAST_GAIN, latency) or (is_untried and longest > SLOW)) then
+  if taken > 0 and (gain > math.max(LEAST_GAIN, latency) or (not known and longest > SLOW)) then
     return { from = victim.to - taken, to = victim.to }
   end
   return nil
@@ -303,6 +310,19 @@ local function weakest(job, source, seconds)
   return affordable and seconds > VERY_SLOW and age >= SLOW * 2 ^ job.replaced / 2 and found or nil
 end
 
+---Whether a piece has stalled for so long that a new request is the better bet. The other sources
+---would take it over only when they had done their own.
+---@param transfer fanout.download.Transfer
+---@return boolean
+local function needs_new_request(transfer)
+  return transfer.copy == transfer.job.shared
+    and transfer.written.count > 0
+    and transfer.copy.writers > 1
+    and transfer.source.takes_ranges
+    and is_stalled(transfer)
+    and transfer:silence() > SECOND_CHANCE
+end
+
 ---Stops the transfers that have nothing more to give.
 ---@param job fanout.download.Job
 function plan.prune(job)
@@ -312,6 +332,7 @@ function plan.prune(job)
     local waits_for_its_end = transfer.at == transfer.to
     if
       (transfer:is_overtaken() and not waits_for_its_end)
+      or needs_new_request(transfer)
       or (leader and has_lost(job, transfer, leader, least))
     then
       job:stop(transfer)

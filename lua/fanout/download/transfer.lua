@@ -30,6 +30,7 @@ local MOST_CHANGES = 2 -- of the file on one source, before it is given up
 ---@field started number
 ---@field answered? number when its response began
 ---@field heard? number when it last began to wait for the server; nil while it waits for the disk
+---@field longest_gap number seconds between two pieces of its body
 ---@field res? fanout.http.Response
 ---@field private received number
 ---@field private marks { time: number, received: number }[] the starts of the two latest windows
@@ -52,6 +53,7 @@ function Transfer.new(job, source, span)
     written = Ranges.new(),
     started = fanout.now(),
     heard = fanout.now(),
+    longest_gap = 0,
     received = 0,
   }, Transfer)
   self:write_to(job:copy_for(source))
@@ -257,7 +259,7 @@ function Transfer:receive(res)
       self:refused_range(excess)
       return nil
     end
-    self.heard = nil
+    self.longest_gap, self.heard = math.max(self.longest_gap, self:silence()), nil
     job.store:write(copy, self.at, chunk, self.written)
     self:count(#chunk)
     if job.opts.on_progress then
