@@ -1,19 +1,15 @@
 -- Asks mirrors for the same thing, keeps the first good answer, and draws what happened.
--- usage: lua mirror_failover.lua [-o FILE] URL...
+-- usage: lua mirror_failover.lua URL...
 local fanout = require("fanout")
 local http = require("fanout.http")
 
-local urls, file = { ... }, nil
-if urls[1] == "-o" then
-  table.remove(urls, 1)
-  file = table.remove(urls, 1)
-end
+local urls = { ... }
 if #urls == 0 then
-  io.stderr:write("usage: mirror_failover.lua [-o FILE] URL...\n")
+  io.stderr:write("usage: mirror_failover.lua URL...\n")
   os.exit(2)
 end
 
-local began, attempts, saved = fanout.now(), {}, nil
+local began, attempts = fanout.now(), {}
 
 local function ask(url, index)
   local attempt = { from = fanout.now() - began }
@@ -21,18 +17,7 @@ local function ask(url, index)
   fanout.defer(function(_, err)
     attempt.to, attempt.err = fanout.now() - began, err
   end)
-
-  -- Two downloads can finish together, and only one of them may become the file.
-  local function is_first()
-    saved = saved or index
-    return saved == index
-  end
-  local res, err
-  if file then
-    res, err = http.download(url, file, { verify = is_first })
-  else
-    res, err = http.get(url)
-  end
+  local res, err = http.get(url)
   return res, err or index
 end
 
@@ -69,10 +54,7 @@ end
 
 if not res then
   io.stdout:flush()
-  io.stderr:write("\nEvery mirror failed", file and "; " .. file .. " was left alone" or "", ".\n")
+  io.stderr:write("\nEvery mirror failed.\n")
   os.exit(1)
-elseif file then
-  print(("\nSaved %s to %s."):format(without_password(urls[winner]), file))
-else
-  print(("\nGot %d bytes from %s."):format(#res.body, without_password(urls[winner])))
 end
+print(("\nGot %d bytes from %s."):format(#res.body, without_password(urls[winner])))

@@ -1,4 +1,4 @@
--- Downloads a package from the first mirror that delivers the right bytes. FILE is only ever
+-- Downloads a package from several mirrors at once. FILE is only ever
 -- replaced by a whole, verified copy.
 -- usage: lua package_download.lua PATH SHA256 FILE MIRROR...
 local fanout = require("fanout")

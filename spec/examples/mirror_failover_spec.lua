@@ -2,7 +2,7 @@ local process = require("spec.support.process")
 local server = require("spec.support.server")
 
 describe("examples/mirror_failover.lua", function()
-  local upstream, dir, file
+  local upstream
 
   local function failover(...)
     return process.run({ os.getenv("FANOUT_LUA"), "examples/mirror_failover.lua", ... })
@@ -23,16 +23,6 @@ describe("examples/mirror_failover.lua", function()
     upstream:stop()
   end)
 
-  before_each(function()
-    dir = process.tmpdir()
-    file = dir .. "/a file"
-    process.write(file, "old")
-  end)
-
-  after_each(function()
-    process.remove(dir)
-  end)
-
   it("says who won and why the others lost, on a timeline", function()
     local stalls, good = upstream:url({ stall = "head" }), upstream:url({ body = "hello" })
     local broken = upstream:url({ status = 500 })
@@ -48,44 +38,20 @@ describe("examples/mirror_failover.lua", function()
     assert.matches("Got 5 bytes from " .. good, output, 1, true)
   end)
 
-  it("saves the first good answer over the old file, and nothing else", function()
-    local broken, short =
-      upstream:url({ status = 500 }), upstream:url({ size = 900, close = "body" })
-    local stalls = upstream:url({ size = 900, stall = "body" })
-    local output, code = failover("-o", file, broken, short, stalls, upstream:url({ body = "new" }))
-    assert.equal(0, code, output)
-    assert.equal("new", process.read(file))
-    assert.same({ "a file" }, process.list(dir))
-  end)
-
-  it("saves the winner's body when two downloads finish together", function()
-    local tag = upstream:tag()
-    local urls = {
-      one = upstream:url({ tag = tag, after = 2, body = "one" }),
-      two = upstream:url({ tag = tag, after = 2, body = "two" }),
-    }
-    local output, code = failover("-o", file, urls.one, urls.two)
-    assert.equal(0, code, output)
-    assert.equal("won", (row(output, urls[process.read(file)])))
-    assert.same({ "a file" }, process.list(dir))
-  end)
-
-  it("lists every failure, exits with 1 and leaves the file alone", function()
+  it("lists every failure and exits with 1", function()
     local missing = upstream:url({ status = 404 })
     local refused = "http://127.0.0.1:" .. process.free_port() .. "/"
-    local output, code = failover("-o", file, missing, refused, "not a URL")
+    local output, code = failover(missing, refused, "not a URL")
     assert.equal(1, code, output)
     for url, reason in pairs({ [missing] = "404", [refused] = "onnect", ["not a URL"] = "URL" }) do
       local outcome, _, why = row(output, url)
       assert.equal("failed", outcome, output)
       assert.matches(reason, why)
     end
-    assert.equal("old", process.read(file))
-    assert.same({ "a file" }, process.list(dir))
   end)
 
   it("shows its usage when given no URL", function()
-    local output, code = failover("-o", file)
+    local output, code = failover()
     assert.equal(2, code)
     assert.matches("^usage:", output)
   end)
