@@ -172,6 +172,9 @@ int fo_standalone_serve(lua_State *L, fo_root *root, fo_background *background) 
     fo_root_abandon(root);
   fo_loop_check_fork(engine);
   fo_loop_turn(engine, false);
+  /* Closing the root's streams has queued their hooks. */
+  if (status == LUA_OK)
+    fo_flush(L, engine);
   return results;
 }
 
