@@ -51,6 +51,7 @@ struct fo_decoder {
   fo_bytes input;
   uint64_t taken, given;
   bool whole;
+  bool padded; /* the rest of the input is no data */
 };
 
 static void close_zlib(void *state) {
@@ -73,7 +74,8 @@ static bool step_zlib(fo_decoder *decoder, window *view) {
     decoder->state = open_zlib(*view->in);
   } else if (decoder->whole) {
     /* After one gzip member comes another, or padding. */
-    if (*view->in != 0x1f) {
+    decoder->padded |= *view->in != 0x1f;
+    if (decoder->padded) {
       view->in_left = 0;
       return true;
     }

@@ -7,7 +7,7 @@
 #include "base/buffer.c"
 #include "http/decoder.c"
 #include "http/head.c"
-#include "http/url.c"
+#include "http/text.c"
 
 enum { ENOUGH = 1 << 18 };
 
@@ -31,6 +31,23 @@ static bool decode(const fo_head *head, const char *in, size_t size, size_t piec
   return sound;
 }
 
+/* The short cut must read the same bytes as the long way. */
+static void check_short_cut(const fo_head *head, const char *in, size_t size) {
+  fo_decoder *decoder = NULL;
+  fo_decoder_new(head, &decoder);
+  fo_decoder_write(decoder, in, size);
+  size_t guess = fo_decoder_guess(decoder);
+  fo_bytes quick = {0};
+  fo_bytes slow = {0};
+  if (guess && guess < ENOUGH &&
+      fo_decoder_read_all(decoder, fo_bytes_reserve(&quick, guess), guess) &&
+      decode(head, in, size, size, &slow))
+    assert(slow.end == guess && !memcmp(slow.memory, quick.memory, guess));
+  fo_bytes_free(&quick);
+  fo_bytes_free(&slow);
+  fo_decoder_free(decoder);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   static const char *const lines[] = {"Content-Encoding: gzip", "Content-Encoding: br",
                                       "Content-Encoding: zstd", "Content-Encoding: deflate, br"};
@@ -46,6 +63,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   const char *in = (const char *)data + 1;
   if (decode(&head, in, size - 1, size, &at_once) && decode(&head, in, size - 1, 3, &in_pieces))
     assert(at_once.end == in_pieces.end && !memcmp(at_once.memory, in_pieces.memory, at_once.end));
+  check_short_cut(&head, in, size - 1);
   fo_bytes_free(&at_once);
   fo_bytes_free(&in_pieces);
   fo_bytes_free(&head.fields);

@@ -9,11 +9,11 @@ static void check_fields(const fo_head *head) {
   fo_field field;
   for (size_t cursor = 0; fo_head_next(head, &cursor, &field); count++) {
     assert(cursor <= head->fields.end);
-    assert(fo_is_token(field.name, field.name_size));
-    for (size_t i = 0; i < field.name_size; i++)
-      assert(field.name[i] == fo_lower(field.name[i]));
-    for (size_t i = 0; i < field.value_size; i++)
-      assert(field.value[i] && field.value[i] != '\r' && field.value[i] != '\n');
+    assert(fo_is_token(field.name.at, field.name.size));
+    for (size_t i = 0; i < field.name.size; i++)
+      assert(field.name.at[i] == fo_lower(field.sent_name[i]));
+    for (size_t i = 0; i < field.value.size; i++)
+      assert(field.value.at[i] && field.value.at[i] != '\r' && field.value.at[i] != '\n');
   }
   assert(count == head->count && count <= FO_HEAD_FIELD_LIMIT);
 }
@@ -36,6 +36,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   assert(endings == (head.state == FO_HEAD_COMPLETE));
   assert(!endings || (head.status >= 200 && head.status <= 999));
   assert(fo_head_body_size(&head) >= -1);
+  assert(!strpbrk(head.reason, "\r\n"));
   check_fields(&head);
   fo_bytes_free(&head.fields);
   return 0;
