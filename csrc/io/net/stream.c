@@ -167,33 +167,25 @@ int fo_stream_shutdown(fo_stream *stream, int direction) {
 
 /* The TLS handshake */
 
-/* A step takes about a millisecond, and a burst of connections could make thousands ready at once.
- * Those that do not fit in this turn of the loop are still ready in the next. */
-static void step_handshake(fo_stream *stream) {
-  enum { MOST_NANOSECONDS = 2000000 };
-  static _Thread_local uint64_t turn, spent;
-  if (turn != uv_now(stream->engine->loop)) {
-    turn = uv_now(stream->engine->loop);
-    spent = 0;
-  }
-  if (spent >= MOST_NANOSECONDS) {
-    watch(stream, UV_WRITABLE);
-    return;
-  }
-  uint64_t began = uv_hrtime();
+/* A step takes about a millisecond. The socket is not watched while one is queued. */
+static void step_handshake(fo_paced *step) {
+  fo_stream *stream = FO_CONTAINER(step, fo_stream, handshake);
+  assert(stream->state == FO_STREAM_HANDSHAKING);
   int status = fo_tls_handshake(stream->tls);
-  spent += uv_hrtime() - began;
-  bool failed = status < 0 && status != UV_EAGAIN;
-  fo_poller_watch(stream->poller,
-                  failed ? 0 : UV_READABLE | (has_unsent_tls(stream) ? UV_WRITABLE : 0));
+  if (status == 0 || status == UV_EAGAIN)
+    watch(stream, UV_READABLE | (has_unsent_tls(stream) ? UV_WRITABLE : 0));
   if (status == 0)
     stream->state = FO_STREAM_TLS;
   if (status != UV_EAGAIN)
     set_status(&stream->sending, status);
 }
 
-static void tls_loaded(void *owner) {
-  watch(owner, UV_WRITABLE);
+static void queue_handshake(void *owner) {
+  fo_stream *stream = owner;
+  fo_poller_watch(stream->poller, 0);
+  int status = fo_paced_queue(stream->engine, &stream->handshake);
+  if (status < 0)
+    set_status(&stream->sending, status);
 }
 
 int fo_stream_start_tls(fo_stream *stream, const fo_bytes *options, const char *name) {
@@ -204,11 +196,14 @@ int fo_stream_start_tls(fo_stream *stream, const fo_bytes *options, const char *
   if (fo_bytes_size(&stream->input) > 0)
     return stream->sending.status = UV_EALREADY;
   fo_poller_watch(stream->poller, 0);
+  stream->sending.status = FO_PENDING;
   int status = fo_tls_session_new(stream->engine, stream->poller->descriptor, options, name,
-                                  tls_loaded, stream, &stream->tls);
+                                  queue_handshake, stream, &stream->tls);
   if (status == 0)
     stream->state = FO_STREAM_HANDSHAKING;
-  return stream->sending.status = status < 0 ? status : FO_PENDING;
+  else
+    stream->sending.status = status;
+  return stream->sending.status;
 }
 
 /* Connecting and closing */
@@ -222,7 +217,7 @@ static void ready(void *owner, int events) {
   int unasked = events;
   assert(stream->poller);
   if (stream->state == FO_STREAM_HANDSHAKING) {
-    step_handshake(stream);
+    queue_handshake(stream);
     return;
   }
   if ((events & UV_READABLE) && awaited(&stream->receiving)) {
@@ -295,7 +290,8 @@ static void loop_closed(fo_resource *resource) {
 }
 
 void fo_stream_init(fo_stream *stream, fo_engine *engine) {
-  *stream = (fo_stream){.engine = engine};
+  *stream = (fo_stream){.engine = engine, .handshake.run = step_handshake};
+  fo_list_init(&stream->handshake.link);
   fo_resource_init(&stream->resource, loop_closed);
 }
 
@@ -303,6 +299,7 @@ void fo_stream_disconnect(fo_stream *stream) {
   stream->state = FO_STREAM_CLOSED;
   fo_resource_disown(&stream->resource);
   fo_connector_free(&stream->connector);
+  fo_list_remove(&stream->handshake.link);
   fo_tls_session_free(&stream->tls);
   fo_poller_close(&stream->poller);
 }

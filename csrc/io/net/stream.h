@@ -6,6 +6,7 @@
 
 #include "base/buffer.h"
 #include "io/net/connect.h"
+#include "io/net/paced.h"
 #include "io/net/tls.h"
 #include "sched/sched.h"
 
@@ -43,6 +44,7 @@ typedef struct fo_stream {
   fo_connector *connector;
   fo_poller *poller;
   fo_tls_session *tls;
+  fo_paced handshake;
   fo_operation receiving, sending; /* a connect or a handshake uses `sending` */
 
   fo_bytes input;

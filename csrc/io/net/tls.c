@@ -17,7 +17,8 @@ struct fo_tls_session {
   void (*loaded)(void *owner);
   void *owner;
   int descriptor;
-  SSL *ssl; /* once the options have loaded */
+  fo_tls *tls; /* once the options have loaded */
+  SSL *ssl;    /* from the handshake's first step */
   fo_bytes unsent;
   int failure;
   char name[FO_HOST_SIZE]; /* empty for none */
@@ -58,11 +59,7 @@ static bool make_ssl(fo_tls_session *self, SSL_CTX *context) {
 
 static void options_loaded(fo_tls_request *request, fo_tls *tls) {
   fo_tls_session *self = FO_CONTAINER(request, fo_tls_session, request);
-  if (fo_tls_problem(tls))
-    refuse(self, "", fo_tls_problem(tls));
-  else if (!make_ssl(self, fo_tls_context(tls)))
-    self->failure = UV_ENOMEM;
-  fo_tls_clear_errors();
+  self->tls = fo_tls_retain(tls);
   self->loaded(self->owner);
 }
 
@@ -90,6 +87,7 @@ void fo_tls_session_free(fo_tls_session **session) {
     return;
   fo_tls_cancel(&(*session)->request);
   SSL_free((*session)->ssl);
+  fo_tls_release(&(*session)->tls);
   fo_bytes_free(&(*session)->unsent);
   free(*session);
   *session = NULL;
@@ -156,6 +154,10 @@ static int begin_call(const fo_tls_session *self) {
 }
 
 int fo_tls_handshake(fo_tls_session *session) {
+  if (fo_tls_problem(session->tls))
+    refuse(session, "", fo_tls_problem(session->tls));
+  else if (!session->ssl && !make_ssl(session, fo_tls_context(session->tls)))
+    session->failure = UV_ENOMEM;
   if (begin_call(session) < 0)
     return session->failure;
   int status = conclude(session, SSL_do_handshake(session->ssl));

@@ -197,9 +197,9 @@ void fo_child_stop(fo_child *child) {
 /* Starting and freeing */
 
 static void forget_program(fo_child *child) {
+  assert(child->state == FO_CHILD_ENDED);
   fo_poller_close(&child->exit);
-  if (child->state == FO_CHILD_ENDED)
-    fo_resource_disown(&child->resource);
+  fo_resource_disown(&child->resource);
   if (!child->owner && !child->process.child)
     free(child);
 }
@@ -209,10 +209,12 @@ static void exited(void *owner, int events) {
   fo_child *child = owner;
   if (!fo_sys_process_reap(&child->process))
     return;
-  bool awaited = child->owner && child->wake;
-  forget_program(child);
-  if (awaited)
+  if (child->state == FO_CHILD_ENDED) {
+    forget_program(child);
+  } else {
+    fo_poller_close(&child->exit);
     fo_child_await(child, child->wake);
+  }
 }
 
 void fo_child_kill(fo_child *child) {
