@@ -49,12 +49,12 @@ static inline void fo_ref_drop(fo_engine *engine, fo_ref *ref) {
 }
 
 /* Drops several, given their addresses. */
-#define FO_REFS_DROP(engine, ...) fo_refs_drop(engine, (fo_ref *[]){__VA_ARGS__, NULL})
-
-static inline void fo_refs_drop(fo_engine *engine, fo_ref *const *refs) {
-  for (; *refs; refs++)
-    fo_ref_drop(engine, *refs);
-}
+#define FO_REFS_DROP(engine, ...)                                                                  \
+  do {                                                                                             \
+    fo_ref *const dropped[] = {__VA_ARGS__};                                                       \
+    _Pragma("GCC unroll 16") for (size_t i = 0; i < sizeof dropped / sizeof(fo_ref *); i++)        \
+        fo_ref_drop(engine, dropped[i]);                                                           \
+  } while (0)
 
 /* Replaces what `*ref` holds with the value at `index`. */
 void fo_ref_set(lua_State *L, fo_engine *engine, fo_ref *ref, int index);

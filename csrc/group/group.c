@@ -86,7 +86,8 @@ void fo_member_free(fo_task *task) {
 }
 
 static void stop_starting(fo_group *group) {
-  fo_claim_withdraw(&group->claim);
+  if (group->pool)
+    fo_claim_withdraw(&group->claim);
   fo_timer_stop(group->engine, &group->stagger_timer);
 }
 
@@ -316,7 +317,8 @@ static void release(void *subject) {
   if (group->input != FO_SINGLE)
     release_combinator(group);
   fo_cutoff_stop(engine, &group->cutoff);
-  fo_resources_close(&group->resources);
+  if (!fo_list_empty(&group->resources))
+    fo_resources_close(&group->resources);
   for (fo_link *link; (link = fo_list_shift(&group->held));)
     fo_group_let_go(group, &(fo_failure *){FO_CONTAINER(link, fo_failure, link)});
   fo_group_let_go(group, &group->result.failure);

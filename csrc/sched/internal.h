@@ -8,7 +8,15 @@ void fo_task_init(fo_task *task, fo_root *root, const fo_role *role);
 void fo_task_enqueue(fo_task *task, fo_task_state state);
 
 /* Takes a task out of the state that it is in, whichever that is, and so out of its queue. */
-void fo_task_enter(fo_task *task, fo_task_state state);
+static inline void fo_task_enter(fo_task *task, fo_task_state state) {
+  assert(task->state != FO_TASK_ENDED || state == FO_TASK_ENDED);
+  if (task->state == FO_TASK_QUEUED || task->state == FO_TASK_WOKEN)
+    task->root->engine->ready_tasks--;
+  else if (task->state == FO_TASK_WAITING)
+    task->root->engine->io_waits -= task->wait->io;
+  fo_list_remove(&task->queue);
+  task->state = state;
+}
 
 /* Ends a task whose function has ended, if nothing else keeps it; likewise its ancestors. */
 void fo_task_advance(lua_State *L, fo_task *task);

@@ -1,5 +1,7 @@
 /* A task's way from queued to ended: its function, then its children, then its deferred functions.
  */
+#include <string.h>
+
 #include "sched/internal.h"
 
 static void fix_outcome(lua_State *L, fo_task *task) {
@@ -102,10 +104,17 @@ static void take_values(lua_State *L, fo_task *task, int index) {
   }
 }
 
+/* A library that was handed the cancellation raises it again as part of a message of its own. */
+static bool is_cancellation(lua_State *L, fo_task *task) {
+  if (lua_type(L, -1) == LUA_TSTRING)
+    return task->swallowed && strstr(lua_tostring(L, -1), "cancelled");
+  return fo_cause_is_error(L, task->cause, -1) ||
+         fo_is_error(L, task->root->engine, -1, "cancelled");
+}
+
 static void take_error(lua_State *L, fo_task *task) {
   fo_engine *engine = fo_task_engine(task);
-  if (task->cause &&
-      (fo_cause_is_error(L, task->cause, -1) || fo_is_error(L, engine, -1, "cancelled")))
+  if (task->cause && is_cancellation(L, task))
     return;
   fo_ref *traceback = &fo_task_extras(L, task)->traceback;
   fo_result result = {.outcome = FO_RAISED, .failure = fo_failure_new(L, engine, -1, traceback)};

@@ -19,16 +19,6 @@ fo_engine *fo_task_engine(const fo_task *task) {
   return task->root->engine;
 }
 
-void fo_task_enter(fo_task *task, fo_task_state state) {
-  assert(task->state != FO_TASK_ENDED || state == FO_TASK_ENDED);
-  if (task->state == FO_TASK_QUEUED || task->state == FO_TASK_WOKEN)
-    task->root->engine->ready_tasks--;
-  else if (task->state == FO_TASK_WAITING)
-    task->root->engine->io_waits -= task->wait->io;
-  fo_list_remove(&task->queue);
-  task->state = state;
-}
-
 static void unblock(fo_task *task) {
   for (; task && task->blocked; task = task->parent) {
     task->blocked = false;
@@ -43,7 +33,8 @@ void fo_task_enqueue(fo_task *task, fo_task_state state) {
   fo_task_enter(task, state);
   fo_list_append(&root->ready, &task->queue);
   root->engine->ready_tasks++;
-  unblock(task);
+  if (task->blocked)
+    unblock(task);
   if (was_empty && root->host_state)
     root->engine->host->ready(root);
 }

@@ -99,7 +99,7 @@ void fo_claim_enqueue(fo_claim *claim, bool nested) {
 
 void fo_claim_withdraw(fo_claim *claim) {
   fo_pool *pool = claim->pool;
-  if (!pool || !fo_list_linked(&claim->queued))
+  if (!fo_list_linked(&claim->queued))
     return;
   fo_list_remove(&claim->queued);
   fo_list_remove(&claim->nested);

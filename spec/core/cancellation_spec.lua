@@ -303,3 +303,22 @@ describe("fanout.shield", function()
     assert.same({ "returned", "child", "deferred" }, log)
   end)
 end)
+
+describe("a cancelled task that raises", function()
+  local function raise_with(message)
+    return kit.run(fanout.timeout, 1, function()
+      local _, err = pcall(fanout.sleep, 2)
+      error(message or "step 2: " .. err)
+    end)
+  end
+
+  it("is not reported for a message that wraps its cancellation", function()
+    kit.fails("timeout", raise_with())
+    assert.same({}, kit.reported())
+  end)
+
+  it("is reported for any other message", function()
+    kit.fails("timeout", raise_with("a bug"))
+    kit.contains(kit.reported()[1], "a bug")
+  end)
+end)
