@@ -104,11 +104,24 @@ static bool still_counts(const fo_group *group) {
   return group->verdict == FO_OPEN || group->verdict == FO_CUT_OFF;
 }
 
+/* A stream that was only dropped must not keep a slot until it is collected. */
+static bool may_hold_stream(lua_State *L, const fo_values *values) {
+  int top = lua_gettop(L);
+  bool found = false;
+  for (int count = fo_values_push(L, values); count > 0; count--) {
+    int type = lua_type(L, top + count);
+    found |= type == LUA_TTABLE || type == LUA_TFUNCTION || type == LUA_TUSERDATA;
+  }
+  lua_settop(L, top);
+  return found;
+}
+
 /* A call that ends with this entry leaves its slot to the streams that it hands on. One that goes
  * on cannot: nobody could close them before it returned. */
 static void win(lua_State *L, fo_group *group, fo_task *entry) {
   fo_slot **slot = &((fo_member *)entry)->slot;
   if (*slot && group->rule != FO_SOME && !fo_list_empty(&entry->resources) &&
+      may_hold_stream(L, &entry->result.values) &&
       fo_slot_leave_to_streams(L, *slot, &entry->resources, group->pool))
     *slot = NULL;
   keep_resources(group, entry);
@@ -259,7 +272,6 @@ static void count(lua_State *L, fo_group *group, fo_task *entry) {
 }
 
 static void note_end(lua_State *L, fo_group *group, fo_task *entry) {
-  fo_group_follow_list(L, group);
   if (entry->result.outcome != FO_CANCELLED) {
     if (still_counts(group))
       count(L, group, entry);
@@ -269,6 +281,8 @@ static void note_end(lua_State *L, fo_group *group, fo_task *entry) {
     lua_pushboolean(L, true); /* started, but cut short */
     record(L, group->results, number_of(entry));
   }
+  if (group->rule == FO_EACH)
+    fo_group_follow_list(L, group);
   if (group->custom_limit && group->verdict == FO_OPEN && group->stage == FO_STARTING) {
     lua_pushcfunction(L, follow_custom_limit);
     lua_pushlightuserdata(L, group);
@@ -285,6 +299,7 @@ void fo_entry_ended(lua_State *L, fo_task *task) {
   bool admitted = task->role == &fo_entry_role;
   bool used = task->started;
   entry->slot = NULL;
+  fo_member_forgo_item(entry);
   if (fo_group_delivers(group)) {
     /* A callback holds back the start that the slot would otherwise allow. */
     fo_delivery_add(group, entry);

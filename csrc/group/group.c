@@ -72,20 +72,30 @@ void fo_member_retire(fo_task *task) {
   fo_task_retire(task);
 }
 
+void fo_member_forgo_item(fo_member *member) {
+  if (member->promised)
+    fo_channel_forgo(member->group->channel);
+  member->promised = false;
+}
+
 void fo_member_free(fo_task *task) {
   fo_member *member = (fo_member *)task;
   fo_group *group = member->group;
   fo_list_remove(&member->link);
   if (member->slot)
     fo_slot_give(member->slot, task->started);
-  if (member->promised)
-    fo_channel_forgo(group->channel);
+  fo_member_forgo_item(member);
   fo_task_clear(task);
   fo_ref_drop(group->engine, &member->item);
   fo_free(group->engine, member, sizeof *member);
 }
 
 static void stop_starting(fo_group *group) {
+  if (group->channel && group->pulled) {
+    group->pulled = false;
+    group->total--;
+    fo_channel_forgo(group->channel);
+  }
   if (group->pool)
     fo_claim_withdraw(&group->claim);
   fo_timer_stop(group->engine, &group->stagger_timer);
@@ -273,7 +283,7 @@ static void cut_off(fo_cutoff *cutoff) {
 static void stop(fo_group *group) {
   if (group->stage == FO_STARTING)
     group->stage = FO_STOPPING;
-  if (!group->pulled)
+  if (!group->pulled || group->channel)
     stop_starting(group);
   /* Unlike an iterator, a channel loses nothing when its pull is cut short. */
   if (group->channel && group->puller)
@@ -300,8 +310,6 @@ static void wind_down(void *subject) {
 static void release_combinator(fo_group *group) {
   fo_watch_stop(&group->stop);
   fo_delivery_drop(group);
-  if (group->channel && group->pulled)
-    fo_channel_forgo(group->channel);
   FO_REFS_DROP(group->engine, &group->custom_limit, &group->custom_run, &group->on_progress,
                &group->delivery.on_result, &group->delivery.on_failure, &group->item,
                &group->entries, &group->keys, &group->results, &group->winners);
@@ -335,6 +343,8 @@ static void describe(void *subject, char *text, size_t size) {
   fo_group *group = subject;
   bool queued = group->pool && fo_list_linked(&group->claim.queued);
   const char *slot = queued ? ", queued for a pool slot" : "";
+  if (queued && group->claim.pool->streaming)
+    slot = ", queued for a pool slot, which an open stream keeps until it is closed";
   if (group->input == FO_SINGLE)
     (void)snprintf(text, size, "%s%s", group->call, slot);
   else

@@ -140,6 +140,9 @@ fo_member *fo_group_add(fo_group *group, const fo_role *role);
 /* Takes an ended member out of the group, without freeing it. */
 void fo_member_retire(fo_task *task);
 
+/* Leaves an item that it never took in the channel. */
+void fo_member_forgo_item(fo_member *member);
+
 /* Also a member's `dropped`. */
 void fo_member_free(fo_task *task);
 

@@ -8,7 +8,7 @@
 #include "task/uncollected.h"
 
 void fo_group_follow_list(lua_State *L, fo_group *group) {
-  if (group->rule != FO_EACH || group->input != FO_ITEMS || group->keys)
+  if (group->input != FO_ITEMS || group->keys)
     return;
   fo_ref_push(L, group->entries);
   for (; group->total < INT32_MAX; group->total++) {
@@ -19,9 +19,13 @@ void fo_group_follow_list(lua_State *L, fo_group *group) {
       break;
   }
   lua_pop(L, 1);
-  if (group->stage == FO_EXHAUSTED && group->total > group->admitted)
-    group->stage =
-        group->stop.signal && fo_signal_aborted(group->stop.signal) ? FO_STOPPING : FO_STARTING;
+  if (group->stage != FO_EXHAUSTED || group->total == group->admitted)
+    return;
+  bool stopped = group->stop.signal && fo_signal_aborted(group->stop.signal);
+  group->stage = stopped ? FO_STOPPING : FO_STARTING;
+  /* The cutoff had been overturned because nothing seemed to be left. */
+  if (group->verdict == FO_OPEN && group->cutoff.state != FO_CUTOFF_PENDING)
+    fo_group_halt(group, FO_CUT_OFF);
 }
 
 static const fo_role watcher_role;
@@ -68,6 +72,7 @@ static void take_watched(lua_State *L, fo_task *task) {
 
 static const fo_role watcher_role = {.woken = take_watched,
                                      .ended = fo_entry_ended,
+                                     .deadline = fo_group_deadline,
                                      .dropped = fo_member_free,
                                      .origin = fo_group_origin};
 

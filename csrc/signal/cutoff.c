@@ -22,6 +22,13 @@ fo_cutoff_options fo_check_cutoff_table(lua_State *L, int index, const char *cal
   return fo_check_cutoff(L, fo_check_options(L, index, names, 2, call), call);
 }
 
+bool fo_cutoff_passed(lua_State *L, fo_cutoff_options options) {
+  bool passed = options.signal && fo_signal_aborted(lua_touserdata(L, options.signal));
+  if (passed)
+    fo_signal_push_error(L, options.signal);
+  return passed;
+}
+
 void fo_cutoff_disarm(fo_engine *engine, fo_cutoff *cutoff) {
   fo_timer_stop(engine, &cutoff->timer);
   if (cutoff->watch.signal)

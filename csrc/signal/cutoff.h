@@ -18,6 +18,9 @@ fo_cutoff_options fo_check_cutoff(lua_State *L, int first, const char *call);
 /* The same, from the options table at `index`, which may be absent and has no other names. */
 fo_cutoff_options fo_check_cutoff_table(lua_State *L, int index, const char *call);
 
+/* Whether the signal has aborted already. If so, pushes its error. */
+bool fo_cutoff_passed(lua_State *L, fo_cutoff_options options);
+
 typedef enum fo_cutoff_state {
   FO_CUTOFF_PENDING,
   FO_CUTOFF_TIMED_OUT,

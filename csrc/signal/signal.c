@@ -172,12 +172,11 @@ static int wait_for_abort(lua_State *L) {
       .name = "signal:wait", .collect = fo_queue_wait_fail, .release = release};
   fo_signal *signal = fo_check_signal(L, 1, kind.name, "self");
   fo_task *task = fo_wait_prepare(L, fo_engine_of(L), kind.name);
-  if (signal->aborted) {
-    fo_signal_push_error(L, 1);
+  fo_cutoff_options options = {.timeout = FO_NEVER, .signal = 1};
+  if (fo_cutoff_passed(L, options))
     return fo_return_failure(L);
-  }
-  void *wait = fo_queue_wait_new(L, task, sizeof(fo_queue_wait), 1, &signal->waiters,
-                                 (fo_cutoff_options){.timeout = FO_NEVER, .signal = 1}, kind.name);
+  void *wait =
+      fo_queue_wait_new(L, task, sizeof(fo_queue_wait), 1, &signal->waiters, options, kind.name);
   return wait ? fo_wait_park(L, task, &kind, wait) : fo_raise_no_memory(L);
 }
 

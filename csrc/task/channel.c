@@ -2,12 +2,18 @@
 
 #include "sched/task.h"
 
-/* Values go round the positions 1 to POSITIONS of the user table. */
-enum { ERROR_POSITION = 0, POSITIONS = 1 << 30 };
+/* The user table is a ring of values at the positions from 1 on, with false in the free ones. */
+enum { ERROR_POSITION = 0, FIRST_SIZE = 4, LARGEST_SIZE = 1 << 26 };
+
+/* After this many calls in a row that did not have to wait, one does: a loop over a channel must
+ * not keep other tasks and deadlines from their turn. */
+enum { MOST_WITHOUT_WAITING = 256 };
 
 struct fo_channel {
   fo_link receivers, senders; /* waiters whose turn has not come */
   int64_t capacity;
+  int size; /* of the ring: a power of two */
+  int unwaited;
   int first, count;    /* of the values; `first` counts from 0 */
   int receiving;       /* receivers, queued or promised a value: each makes room for one */
   int values_promised; /* to receivers that have yet to take them */
@@ -42,13 +48,35 @@ static void wake_waiters(fo_channel *self) {
 
 /* Each of these finds the channel at `index`. */
 
+static int position(const fo_channel *self, int offset) {
+  return ((self->first + offset) & (self->size - 1)) + 1;
+}
+
+/* Doubles a full ring, by moving the values that had wrapped round to follow the others. Only a
+ * table's growth allocates here, which runs no finalizer. */
+static void grow(lua_State *L, fo_channel *self) {
+  if (self->size == LARGEST_SIZE)
+    fo_misuse(L, "channel:send: a channel holds at most %d values", LARGEST_SIZE);
+  for (int i = 1; i <= self->size; i++) {
+    lua_pushboolean(L, false);
+    lua_rawseti(L, -2, self->size + i);
+  }
+  for (int i = 1; i <= self->first; i++) {
+    lua_rawgeti(L, -1, i);
+    lua_rawseti(L, -2, self->size + i);
+    lua_pushboolean(L, false);
+    lua_rawseti(L, -2, i);
+  }
+  self->size *= 2;
+}
+
 static void put(lua_State *L, int index, int value) {
   fo_channel *self = lua_touserdata(L, index);
-  if (self->count == POSITIONS)
-    fo_misuse(L, "channel:send: a channel holds at most %d values", POSITIONS);
   fo_push_user_table(L, index);
+  if (self->count == self->size)
+    grow(L, self);
   lua_pushvalue(L, value);
-  lua_rawseti(L, -2, (self->first + self->count) % POSITIONS + 1);
+  lua_rawseti(L, -2, position(self, self->count));
   lua_pop(L, 1);
   self->count++;
 }
@@ -58,11 +86,12 @@ static void take(lua_State *L, int index) {
   fo_channel *self = lua_touserdata(L, index);
   assert(self->count > 0);
   fo_push_user_table(L, index);
-  lua_rawgeti(L, -1, self->first + 1);
-  lua_pushnil(L);
-  lua_rawseti(L, -3, self->first + 1);
+  lua_rawgeti(L, -1, position(self, 0));
+  lua_pushboolean(L, false);
+  lua_rawseti(L, -3, position(self, 0));
   lua_replace(L, -2);
-  self->first = --self->count ? (self->first + 1) % POSITIONS : 0;
+  self->first = position(self, 1) - 1;
+  self->count--;
 }
 
 static void push_error(lua_State *L, int index) {
@@ -142,8 +171,9 @@ static void release_sender(void *subject) {
 static const fo_wait_kind send_kind = {
     .name = "channel:send", .collect = collect_sent, .release = release_sender};
 
-static bool has_aborted(lua_State *L, fo_cutoff_options options) {
-  return options.signal && fo_signal_aborted(lua_touserdata(L, options.signal));
+static bool may_skip_wait(fo_channel *self) {
+  self->unwaited = (self->unwaited + 1) % MOST_WITHOUT_WAITING;
+  return self->unwaited != 0;
 }
 
 static int receive(lua_State *L) {
@@ -151,7 +181,9 @@ static int receive(lua_State *L) {
   fo_channel *self = fo_check_object(L, 1, &channel_class, call, "self");
   fo_cutoff_options options = fo_check_cutoff_table(L, 2, call);
   fo_task *task = fo_wait_prepare(L, fo_engine_of(L), call);
-  if (!self->receiving && (self->count || self->closed) && !has_aborted(L, options)) {
+  if (fo_cutoff_passed(L, options))
+    return fo_return_failure(L);
+  if (!self->receiving && (self->count || self->closed) && may_skip_wait(self)) {
     int count = return_received(L, 1);
     wake_waiters(self);
     return count;
@@ -174,7 +206,9 @@ static int send_value(lua_State *L) {
   fo_cutoff_options options = fo_check_cutoff_table(L, 3, call);
   fo_task *task = fo_wait_prepare(L, engine, call);
   bool first = fo_list_empty(&self->senders) && !self->room_promised;
-  if ((self->closed || (first && has_room(self))) && !has_aborted(L, options)) {
+  if (fo_cutoff_passed(L, options))
+    return fo_return_failure(L);
+  if ((self->closed || (first && has_room(self))) && may_skip_wait(self)) {
     int count = return_sent(L, engine, 1, 2);
     wake_waiters(self);
     return count;
@@ -251,7 +285,8 @@ static int new_channel(lua_State *L) {
   self->capacity = capacity;
   fo_list_init(&self->receivers);
   fo_list_init(&self->senders);
-  lua_newtable(L);
+  self->size = FIRST_SIZE;
+  lua_createtable(L, FIRST_SIZE, 0);
   fo_set_user_table(L, -2);
   return 1;
 }

@@ -89,10 +89,8 @@ int fo_future_wait(lua_State *L, const fo_class *class, const char *call) {
   fo_check_object(L, 1, class, call, "self");
   fo_cutoff_options options = fo_check_cutoff_table(L, 2, call);
   fo_task *task = fo_wait_prepare(L, fo_engine_of(L), call);
-  if (options.signal && fo_signal_aborted(lua_touserdata(L, options.signal))) {
-    fo_signal_push_error(L, options.signal);
+  if (fo_cutoff_passed(L, options))
     return fo_return_failure(L);
-  }
   fo_queue_wait *wait = fo_future_join(L, task, 1, options, call);
   return wait ? fo_wait_park(L, task, &wait_kind, wait) : fo_raise_no_memory(L);
 }

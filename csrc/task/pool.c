@@ -115,6 +115,7 @@ void fo_claim_withdraw(fo_claim *claim) {
 static void streams_closed(fo_hold *hold) {
   fo_slot *slot = FO_CONTAINER(hold, fo_slot, hold);
   fo_engine *engine = slot->pool->engine;
+  slot->pool->streaming--;
   fo_slot_give(slot, true);
   fo_loop_nudge(engine);
 }
@@ -163,6 +164,7 @@ bool fo_slot_leave_to_streams(lua_State *L, fo_slot *slot, fo_link *resources, f
   if (!fo_resources_hold(resources, &slot->hold))
     return false;
   slot->pool_ref = fo_ref_copy(L, slot->pool->engine, pool);
+  slot->pool->streaming++;
   slot->task = NULL;
   return true;
 }

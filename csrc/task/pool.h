@@ -12,6 +12,7 @@ typedef struct fo_pool {
   fo_timer timer;
   fo_rate rate;
   int64_t limit, max_queue, active, queued, peak;
+  int64_t streaming; /* slots that only streams hold */
   bool offering;
   const struct fo_slot *latest; /* the slot that took the latest turn, while it is held */
 

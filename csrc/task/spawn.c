@@ -112,10 +112,21 @@ static const char *origin(lua_State *L, fo_task *task, fo_site *where) {
   return task->role == &spawned_role ? "fanout.spawn" : "fanout.detach";
 }
 
+/* A combinator of its parent's that watches it cancels it too. */
+static fo_time deadline(fo_task *task) {
+  fo_time nearest = FO_NEVER;
+  FO_EACH(link, &((spawned *)task)->handle->waiters) {
+    fo_task *waiter = FO_CONTAINER(link, fo_waiter, link)->task;
+    if (task->role == &spawned_role && waiter->role->woken && waiter->parent == task->parent)
+      nearest = fo_earlier(nearest, waiter->role->deadline(waiter));
+  }
+  return nearest;
+}
+
 #define HANDLED_ROLE                                                                               \
   {                                                                                                \
     .push_function = push_function, .push_arguments = push_arguments, .ended = ended,              \
-    .dropped = free_task, .origin = origin, .site = site                                           \
+    .dropped = free_task, .origin = origin, .site = site, .deadline = deadline                     \
   }
 
 static const fo_role spawned_role = HANDLED_ROLE, detached_role = HANDLED_ROLE;

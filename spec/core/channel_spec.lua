@@ -123,6 +123,42 @@ describe("a channel", function()
     assert.equal("right", right:receive())
   end)
 
+  it_virtually("keeps its order as it grows while values pass through", function()
+    local channel, expected = fanout.channel(math.huge), 0
+    for index = 1, 3000 do
+      channel:send(index)
+      if index % 3 == 0 then
+        expected = expected + 1
+        assert.equal(expected, channel:receive())
+      end
+    end
+    for _, value in ipairs(drain(channel)) do
+      expected = expected + 1
+      assert.equal(expected, value)
+    end
+    assert.equal(3000, expected)
+  end)
+
+  it("lets a deadline reach a loop that never has to wait", function()
+    local channel = filled(1)
+    kit.fails(
+      "timeout",
+      fanout.timeout(0.01, function()
+        for value in channel:items() do
+          channel:send(value)
+        end
+      end)
+    )
+  end)
+
+  it_virtually("does not release a sender for a receive that has aborted already", function()
+    local channel = fanout.channel()
+    local sender = fanout.spawn(channel.send, channel, 1, { timeout = 1 })
+    fanout.yield()
+    kit.fails("aborted", channel:receive({ signal = fanout.signal.aborted() }))
+    kit.fails("timeout", sender:wait())
+  end)
+
   it_virtually("shows in dump", function()
     local channel = fanout.channel()
     fanout.spawn(channel.receive, channel)
@@ -183,6 +219,17 @@ describe("a channel as a combinator's items", function()
     local channel = filled(1)
     kit.fails("aborted", fanout.each(channel, tostring, { stop = kit.abort_after(3) }))
     assert.equal(3, kit.elapsed())
+  end)
+
+  it_virtually("starts no item after stop, though one was waiting for a slot", function()
+    local channel, pool = filled(1), fanout.pool(1)
+    fanout.spawn(pool.run, pool, kit.after(100))
+    fanout.yield()
+    kit.fails(
+      "aborted",
+      fanout.each(channel, kit.never, { limit = pool, stop = kit.abort_after(1) })
+    )
+    assert.same({ 1, { 1 } }, { kit.elapsed(), drain(channel) })
   end)
 
   it_virtually("leaves in it every item whose entry did not start", function()

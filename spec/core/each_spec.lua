@@ -243,6 +243,26 @@ describe("fanout.each over a list that grows", function()
     assert.equal(5, count)
   end)
 
+  it_virtually("keeps a timeout that came during the last entry's cleanup", function()
+    local queue = { 1 }
+    local function append()
+      queue[#queue + 1] = #queue < 100 and 1 or nil
+    end
+    local function visit()
+      fanout.defer(kit.after(2))
+    end
+    kit.fails("timeout", fanout.each(queue, visit, { timeout = 1, on_result = append }))
+    assert.equal(2, kit.elapsed())
+  end)
+
+  it_virtually("takes what on_progress appends", function()
+    local queue = { 1 }
+    local function append()
+      queue[2] = 2
+    end
+    assert.equal(2, fanout.each(queue, tostring, { on_progress = append }))
+  end)
+
   it_virtually("reports that stop left the appended items out", function()
     local queue, stop = { 1 }, fanout.controller()
     local function visit()
