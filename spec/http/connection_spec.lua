@@ -201,6 +201,21 @@ describe("a connection", function()
     end)
   end)
 
+  it("that is refused says so, and whether it was the proxy's", function()
+    local closed = site:another({ refuse = true }).origin
+    kit.contains(kit.fails("connect", http.get(closed)).message, "connect: connection refused")
+    local err = kit.fails("connect", http.get(site:url(), { proxy = closed }))
+    kit.contains(err.message, "to the proxy: connection refused")
+  end)
+
+  it("is made to another of a host's addresses if the first refuses", function()
+    local origin = site:another({ host = "::1" })
+    for _ = 1, 2 do
+      local url = site:url({ framing = "close" }, origin):gsub("127%.0%.0%.1", "localhost")
+      assert.equal("[::1]:" .. origin.port, assert(http.get(url)).peer)
+    end
+  end)
+
   it("resumes the TLS session of the one before", function()
     local web = peers:open("https")
     for _ = 1, 4 do

@@ -74,8 +74,14 @@ bool fo_easy_connect(fo_easy *easy, const fo_endpoint *endpoint, fo_time timeout
   if (milliseconds > LONGEST_CONNECT_MILLISECONDS)
     milliseconds = LONGEST_CONNECT_MILLISECONDS;
   curl_easy_setopt(easy->handle, CURLOPT_CONNECTTIMEOUT_MS, (long)milliseconds);
-  return fo_endpoint_addresses(endpoint, &easy->addresses) &&
-         !curl_easy_setopt(easy->handle, CURLOPT_RESOLVE, easy->addresses);
+  bool uncertain = false;
+  if (!fo_endpoint_addresses(endpoint, &easy->addresses, &uncertain))
+    return false;
+  /* libcurl runs every transfer whose timer is due in one call. In a burst, this timer would have
+   * it take hundreds of handshakes a step further at once. */
+  if (!uncertain)
+    curl_easy_setopt(easy->handle, CURLOPT_HAPPY_EYEBALLS_TIMEOUT_MS, (long)milliseconds / 2);
+  return !curl_easy_setopt(easy->handle, CURLOPT_RESOLVE, easy->addresses);
 }
 
 static bool set_url(fo_easy *easy, const fo_url *url) {

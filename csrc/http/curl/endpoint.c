@@ -6,15 +6,17 @@
 
 #include "http/curl/failure.h"
 #include "http/curl/proxy.h"
+#include "http/text.h"
 #include "sched/sched.h"
 
 enum { MOST_ADDRESSES = 32, UNUSED_NAMES = 256 };
 
 #define NAME_LIFETIME (60 * FO_SECOND)
+#define BURST (250 * FO_MILLISECOND)
 
 typedef struct fo_name {
   fo_lru_entry base;
-  fo_bytes addresses; /* each followed by a comma */
+  fo_bytes addresses; /* strings */
   fo_time expires_at;
 } fo_name;
 
@@ -37,16 +39,19 @@ bool fo_endpoint_key(const fo_request *request, fo_bytes *key) {
          fo_bytes_append(key, fo_bytes_first(&request->route), fo_bytes_size(&request->route));
 }
 
-/* libcurl knows "localhost" and the names below it, as it knows addresses. */
-static bool needs_lookup(const char *host) {
-  const char *dot = strrchr(host, '.');
+static bool is_address(const char *host) {
   struct in_addr address;
-  return *host != '[' && !inet_aton(host, &address) &&
-         !curl_strequal(dot ? dot + 1 : host, "localhost");
+  return *host == '[' || inet_aton(host, &address);
+}
+
+/* "localhost" and the names below it are loopback, whatever a name server says (RFC 6761). */
+static bool is_local(const char *host) {
+  const char *dot = strrchr(host, '.');
+  return curl_strequal(dot ? dot + 1 : host, "localhost");
 }
 
 static bool add_host(fo_endpoint *endpoint, const char *host, int port) {
-  if (!needs_lookup(host))
+  if (is_address(host))
     return true;
   fo_name *name = fo_lru_acquire(endpoint->names, host, strlen(host));
   if (!name)
@@ -100,6 +105,7 @@ static bool add_proxy(fo_endpoint *endpoint, const char *server, int server_port
   const proxy_kind *kind = host ? find_proxy_kind(scheme) : NULL;
   if (kind) {
     endpoint->secure_proxy = kind->secure;
+    endpoint->connects_by_address = is_address(host);
     added = add_host(endpoint, host, port ? (int)strtol(port, NULL, 10) : kind->port) &&
             (!kind->takes_addresses || add_server(endpoint, server, server_port));
   } else {
@@ -129,13 +135,13 @@ static void report(fo_endpoint *endpoint, fo_http_failure failure, const char *r
 }
 
 static bool store_addresses(fo_bytes *addresses, const struct addrinfo *found) {
-  fo_bytes_consume(addresses, SIZE_MAX);
+  fo_bytes_clear(addresses);
   for (int count = 0; found && count < MOST_ADDRESSES; found = found->ai_next, count++) {
     char address[INET6_ADDRSTRLEN] = "";
     char text[sizeof address + 4];
     uv_ip_name(found->ai_addr, address, sizeof address);
-    int size = snprintf(text, sizeof text, found->ai_family == AF_INET6 ? "[%s]," : "%s,", address);
-    if (!fo_bytes_append(addresses, text, (size_t)size))
+    int size = snprintf(text, sizeof text, found->ai_family == AF_INET6 ? "[%s]" : "%s", address);
+    if (!fo_bytes_append(addresses, text, (size_t)size + 1))
       return false;
   }
   return true;
@@ -220,6 +226,13 @@ static int start_lookup(fo_endpoint *endpoint) {
     fo_name *name = endpoint->hosts[i].name;
     if (name->expires_at && fo_now(endpoint->engine) < name->expires_at)
       continue;
+    if (is_local(name->base.key)) {
+      static const char loopback[] = "127.0.0.1\0[::1]";
+      if (!fo_bytes_append(&name->addresses, loopback, sizeof loopback))
+        return UV_ENOMEM;
+      name->expires_at = FO_NEVER;
+      continue;
+    }
     int code = fo_resolve_start(endpoint->engine, name->base.key, &endpoint->lookup);
     if (code)
       return code;
@@ -243,15 +256,42 @@ bool fo_endpoint_ready(fo_endpoint *endpoint) {
   return !code && !endpoint->resolving && (endpoint->tls || !needs_tls);
 }
 
-bool fo_endpoint_addresses(const fo_endpoint *endpoint, struct curl_slist **list) {
+void fo_endpoint_reach(fo_endpoint *endpoint, const char *address) {
+  snprintf(endpoint->reached, sizeof endpoint->reached, strchr(address, ':') ? "[%s]" : "%s",
+           address);
+  endpoint->reached_at = fo_system_time();
+}
+
+/* Writes "name:port:address,address". With `first`, its family's other addresses follow that one.
+ */
+static bool write_entry(fo_bytes *entry, const fo_name *name, int port, const char *first) {
+  char start[16 + INET6_ADDRSTRLEN];
+  int size = snprintf(start, sizeof start, ":%d:%s%s", port, first ? first : "", first ? "," : "");
+  bool written = fo_bytes_append(entry, name->base.key, name->base.key_size) &&
+                 fo_bytes_append(entry, start, (size_t)size);
+  FO_EACH_STRING(address, &name->addresses) {
+    if (!first || ((*address == '[') == (*first == '[') && strcmp(address, first) != 0))
+      written = written && fo_bytes_append(entry, address, strlen(address)) &&
+                fo_bytes_append(entry, ",", 1);
+  }
+  if (written)
+    entry->memory[entry->end - 1] = '\0';
+  return written;
+}
+
+/* The connections of a burst follow the one that has just been made. */
+bool fo_endpoint_addresses(const fo_endpoint *endpoint, struct curl_slist **list, bool *uncertain) {
+  bool follows = endpoint->reached_at > endpoint->resolved_at &&
+                 fo_system_time() - endpoint->reached_at < BURST;
+  *uncertain = false;
   for (int i = 0; i < endpoint->host_count; i++) {
-    const fo_name *name = endpoint->hosts[i].name;
-    char *entry = NULL;
-    if (asprintf(&entry, "%s:%d:%.*s", name->base.key, endpoint->hosts[i].port,
-                 (int)fo_bytes_size(&name->addresses) - 1, fo_bytes_first(&name->addresses)) < 0)
-      return false;
-    struct curl_slist *longer = curl_slist_append(*list, entry);
-    free(entry);
+    bool connects = i == 0 && !endpoint->connects_by_address;
+    fo_bytes entry = {0};
+    bool written = write_entry(&entry, endpoint->hosts[i].name, endpoint->hosts[i].port,
+                               connects && follows ? endpoint->reached : NULL);
+    *uncertain |= written && connects && !follows && strchr(entry.memory, ',');
+    struct curl_slist *longer = written ? curl_slist_append(*list, entry.memory) : NULL;
+    fo_bytes_free(&entry);
     if (!longer)
       return false;
     *list = longer;

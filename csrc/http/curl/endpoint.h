@@ -34,9 +34,12 @@ struct fo_endpoint {
     int port;
   } hosts[2];
   int host_count;
+  bool connects_by_address; /* to a proxy, which is then not the first of them */
   struct fo_name *resolving;
   fo_resolve_request lookup;
-  fo_time resolved_at; /* the system's time */
+  fo_time resolved_at; /* the system's time, as is the next */
+  fo_time reached_at;
+  char reached[INET6_ADDRSTRLEN + 2]; /* the address of the latest connection */
 
   fo_tls *tls; /* once loaded */
   fo_tls_request tls_request;
@@ -61,7 +64,11 @@ void fo_endpoint_cancel(fo_endpoint *endpoint);
 /* Forgets `tls` if one of its files has been replaced. */
 void fo_endpoint_refresh(fo_endpoint *endpoint);
 
-/* Makes the value of CURLOPT_RESOLVE. Returns false when out of memory. */
-bool fo_endpoint_addresses(const fo_endpoint *endpoint, struct curl_slist **list);
+/* Notes that a connection has been made to the address. */
+void fo_endpoint_reach(fo_endpoint *endpoint, const char *address);
+
+/* Makes the value of CURLOPT_RESOLVE, and says whether it is uncertain which address will answer.
+ * Returns false when out of memory. */
+bool fo_endpoint_addresses(const fo_endpoint *endpoint, struct curl_slist **list, bool *uncertain);
 
 #endif

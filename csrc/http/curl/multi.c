@@ -15,6 +15,7 @@
 enum { WATCHED_BACKLOG = 256 };
 
 #define RECENT (5 * FO_MILLISECOND)
+#define WRITE_PAUSE (10 * FO_MILLISECOND)
 
 struct fo_socket {
   fo_multi *multi;
@@ -22,6 +23,7 @@ struct fo_socket {
   fo_sockets *owner; /* or NULL */
   fo_link link;      /* in the owner */
   fo_action action;
+  fo_timer write_pause;
   int descriptor;
   int wanted; /* the libuv events that libcurl waits for */
   int events; /* those that have come, while the action is queued */
@@ -55,6 +57,7 @@ static void drop(fo_socket *socket) {
   socket->multi->sockets[socket->descriptor] = NULL;
   socket->multi->backlog -= fo_action_queued(&socket->action);
   fo_action_cancel(&socket->action);
+  fo_timer_stop(socket->multi->pacer.engine, &socket->write_pause);
   set_owner(socket, NULL);
   fo_poller_free(&socket->poller);
   free(socket);
@@ -76,6 +79,25 @@ void fo_multi_drive(fo_multi *multi) {
   drive(multi, CURL_SOCKET_TIMEOUT, 0);
 }
 
+static int64_t upload_progress(const fo_socket *socket) {
+  return socket->owner ? socket->multi->hooks->upload_progress(socket->owner) : -1;
+}
+
+static void end_write_pause(fo_engine *engine, fo_timer *timer) {
+  (void)engine;
+  fo_socket *socket = FO_CONTAINER(timer, fo_socket, write_pause);
+  if (socket->wanted)
+    watch(socket, socket->wanted);
+}
+
+/* Until something is read, which may open the window, or for a moment. */
+static void pause_writes(fo_socket *socket) {
+  fo_engine *engine = socket->multi->pacer.engine;
+  watch(socket, socket->wanted & ~UV_WRITABLE);
+  fo_timer_start_background(engine, &socket->write_pause, fo_now(engine) + WRITE_PAUSE,
+                            end_write_pause);
+}
+
 static void serve(fo_action *action) {
   fo_socket *socket = FO_CONTAINER(action, fo_socket, action);
   fo_multi *multi = socket->multi;
@@ -88,13 +110,18 @@ static void serve(fo_action *action) {
     watch(socket, multi->hooks->unasked(socket->owner, events));
     return;
   }
+  int64_t progress = events == UV_WRITABLE ? upload_progress(socket) : -1;
   /* An error comes with both directions, so libcurl reads a response that arrived before it. */
   drive(multi, descriptor,
         (events & FO_POLL_ERROR ? CURL_CSELECT_ERR : 0) |
             (events & UV_READABLE ? CURL_CSELECT_IN : 0) |
             (events & UV_WRITABLE ? CURL_CSELECT_OUT : 0));
   socket = find(multi, descriptor);
-  if (socket && socket->wanted)
+  if (!socket || !socket->wanted)
+    return;
+  if (progress >= 0 && progress == upload_progress(socket))
+    pause_writes(socket);
+  else
     watch(socket, socket->wanted);
 }
 

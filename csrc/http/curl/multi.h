@@ -25,6 +25,9 @@ typedef struct fo_multi_hooks {
 
   /* A kept socket has events that libcurl did not ask for. Returns those to watch from now on. */
   int (*unasked)(fo_sockets *sockets, int events);
+
+  /* How much has been sent of an upload that may ask to write when it cannot, or -1. */
+  int64_t (*upload_progress)(fo_sockets *sockets);
 } fo_multi_hooks;
 
 typedef struct fo_multi {

@@ -4,23 +4,30 @@
 
 #define SLICE (3 * FO_MILLISECOND / 2)
 
-static void begin_slice(fo_pacer *pacer) {
-  pacer->spent[FO_QUEUE_TRAFFIC] = pacer->spent[FO_QUEUE_CONNECTS] = 0;
-}
-
 static void on_next_slice(fo_engine *engine, fo_timer *timer) {
   (void)engine;
   fo_pacer *pacer = FO_CONTAINER(timer, fo_pacer, next_slice);
   pacer->state = FO_PACER_IDLE;
-  begin_slice(pacer);
+  pacer->spent = 0;
   fo_pacer_run(pacer);
 }
 
 static fo_queue choose_queue(const fo_pacer *pacer) {
-  bool connects_due = fo_list_empty(&pacer->queues[FO_QUEUE_TRAFFIC]) ||
-                      (!fo_list_empty(&pacer->queues[FO_QUEUE_CONNECTS]) &&
-                       pacer->spent[FO_QUEUE_CONNECTS] < pacer->spent[FO_QUEUE_TRAFFIC]);
-  return connects_due ? FO_QUEUE_CONNECTS : FO_QUEUE_TRAFFIC;
+  bool owed = pacer->credit > 0 && !fo_list_empty(&pacer->queues[FO_QUEUE_CONNECTS]);
+  return owed || fo_list_empty(&pacer->queues[FO_QUEUE_TRAFFIC]) ? FO_QUEUE_CONNECTS
+                                                                 : FO_QUEUE_TRAFFIC;
+}
+
+static void run_first(fo_pacer *pacer, fo_queue queue) {
+  bool contested = !fo_list_empty(&pacer->queues[FO_QUEUE_TRAFFIC]) &&
+                   !fo_list_empty(&pacer->queues[FO_QUEUE_CONNECTS]);
+  fo_action *action = FO_CONTAINER(fo_list_shift(&pacer->queues[queue]), fo_action, link);
+  action->run(action);
+  fo_time taken = fo_system_time() - pacer->now;
+  pacer->now += taken;
+  pacer->spent += taken;
+  if (contested)
+    pacer->credit += queue == FO_QUEUE_TRAFFIC ? taken / 4 : -taken;
 }
 
 void fo_pacer_run(fo_pacer *pacer) {
@@ -31,21 +38,17 @@ void fo_pacer_run(fo_pacer *pacer) {
   fo_time stopped_at = pacer->now;
   pacer->now = fo_system_time();
   if (pacer->now - stopped_at > SLICE)
-    begin_slice(pacer);
+    pacer->spent = 0;
   pacer->state = FO_PACER_RUNNING;
   for (fo_queue queue; queue = choose_queue(pacer), !fo_list_empty(&pacer->queues[queue]);) {
-    if (pacer->spent[FO_QUEUE_TRAFFIC] + pacer->spent[FO_QUEUE_CONNECTS] >= SLICE) {
+    if (pacer->spent >= SLICE) {
       /* A host polls for its other work before it fires a timer that was set in a timer. */
       pacer->state = FO_PACER_YIELDING;
       fo_timer_start_background(pacer->engine, &pacer->next_slice, fo_now(pacer->engine),
                                 on_next_slice);
       return;
     }
-    fo_action *action = FO_CONTAINER(fo_list_shift(&pacer->queues[queue]), fo_action, link);
-    action->run(action);
-    fo_time began = pacer->now;
-    pacer->now = fo_system_time();
-    pacer->spent[queue] += pacer->now - began;
+    run_first(pacer, queue);
   }
   pacer->state = FO_PACER_IDLE;
 }

@@ -11,7 +11,8 @@ typedef struct fo_action {
   void (*run)(struct fo_action *action);
 } fo_action;
 
-/* The two queues get equal time, so new connections and open ones cannot starve each other. */
+/* While both queues have work, new connections get a fifth of the time: enough that they are not
+ * starved, and little enough that handshakes are ended as fast as they are begun. */
 typedef enum fo_queue { FO_QUEUE_TRAFFIC, FO_QUEUE_CONNECTS, FO_QUEUE_COUNT } fo_queue;
 
 typedef enum fo_pacer_state { FO_PACER_IDLE, FO_PACER_RUNNING, FO_PACER_YIELDING } fo_pacer_state;
@@ -20,8 +21,9 @@ typedef struct fo_pacer {
   fo_engine *engine;
   fo_pacer_state state;
   fo_link queues[FO_QUEUE_COUNT];
-  fo_time spent[FO_QUEUE_COUNT]; /* in this slice */
-  fo_time now;                   /* the system's time when the latest action began or ended */
+  fo_time spent;  /* in this slice */
+  fo_time credit; /* the time that is owed to new connections */
+  fo_time now;    /* the system's time when the latest action began or ended */
   fo_immediate start;
   fo_timer next_slice;
 } fo_pacer;

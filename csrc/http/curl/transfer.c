@@ -95,11 +95,12 @@ static bool accept_connection(transfer *self, const char *address, int port) {
     return false;
   }
   const char *path = fo_tls_option(&handshake->endpoint->route, FO_ROUTE_UNIX_SOCKET);
+  fo_endpoint_reach(handshake->endpoint, address);
   if (path)
     snprintf(connection->peer, sizeof connection->peer, "unix:%s", path);
   else
-    snprintf(connection->peer, sizeof connection->peer, strchr(address, ':') ? "[%s]:%d" : "%s:%d",
-             address, port);
+    snprintf(connection->peer, sizeof connection->peer, "%s:%d", handshake->endpoint->reached,
+             port);
   fo_claim_connected(&self->claim, fo_handshake_http2(handshake, handle_of(self)));
   return true;
 }
@@ -212,6 +213,17 @@ static fo_sockets *sockets_of(CURL *handle) {
   return self ? &self->claim.connection->sockets : NULL;
 }
 
+static int64_t upload_progress(fo_sockets *sockets) {
+  const fo_connection *connection = FO_CONTAINER(sockets, fo_connection, sockets);
+  if (!connection->http2 || !fo_curl_quirks()->spins_on_full_window)
+    return -1;
+  int64_t total = 0;
+  FO_EACH(link, &connection->claims) {
+    total += measure(FO_CONTAINER(link, transfer, claim.link), CURLINFO_SIZE_UPLOAD_T);
+  }
+  return total;
+}
+
 /* Leaving a connection. */
 
 /* Another transfer on the same connection that is draining, or one that is not. */
@@ -271,16 +283,24 @@ static void end(transfer *self, const fo_transfer_end *outcome) {
   owner->receiver->ended(owner, outcome);
 }
 
+static void explain(const transfer *self, CURLcode result, char message[CURL_ERROR_SIZE]) {
+  const char *path = fo_tls_option(&self->owner->request->route, FO_ROUTE_UNIX_SOCKET);
+  const char *proxy = *fo_connection_endpoint(self->claim.connection)->proxy ? " to the proxy" : "";
+  long error = 0;
+  curl_easy_getinfo(handle_of(self), CURLINFO_OS_ERRNO, &error);
+  if (self->attempt.turned_away || result == CURLE_SEND_FAIL_REWIND)
+    snprintf(message, CURL_ERROR_SIZE, "the connection closed without an answer");
+  else if (result == CURLE_COULDNT_CONNECT && error)
+    snprintf(message, CURL_ERROR_SIZE, "could not connect%s%s: %s",
+             path ? " to the Unix socket " : proxy, path ? path : "", uv_strerror((int)-error));
+  else
+    snprintf(message, CURL_ERROR_SIZE, "%s", self->attempt.easy->error);
+}
+
 static void fail(transfer *self, CURLcode result, fo_release how) {
   const fo_connection *connection = self->claim.connection;
-  const char *path = fo_tls_option(&self->owner->request->route, FO_ROUTE_UNIX_SOCKET);
   char message[CURL_ERROR_SIZE];
-  if (self->attempt.turned_away || result == CURLE_SEND_FAIL_REWIND)
-    snprintf(message, sizeof message, "the connection closed without an answer");
-  else if (path && result == CURLE_COULDNT_CONNECT)
-    snprintf(message, sizeof message, "could not connect to the Unix socket %s", path);
-  else
-    snprintf(message, sizeof message, "%s", self->attempt.easy->error);
+  explain(self, result, message);
   fo_evidence evidence = {.handle = handle_of(self),
                           .message = message,
                           .connected = self->state != STARTING,
@@ -501,7 +521,8 @@ fo_transport *fo_curl_open(fo_engine *engine, uv_loop_t *loop) {
                                          .uploaded = uploaded,
                                          .inspect = inspect,
                                          .io = true};
-  static const fo_multi_hooks multi_hooks = {on_done, sockets_of, fo_connection_unasked};
+  static const fo_multi_hooks multi_hooks = {on_done, sockets_of, fo_connection_unasked,
+                                             upload_progress};
   static const fo_claim_hooks claim_hooks = {on_granted, on_denied};
   transport *self = curl_global_init(CURL_GLOBAL_DEFAULT) ? NULL : calloc(1, sizeof *self);
   if (!self || !fo_multi_init(&self->pool.multi, engine, loop, &multi_hooks)) {

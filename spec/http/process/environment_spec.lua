@@ -197,6 +197,20 @@ describe("an HTTP client's process #standalone", function()
     )
   end)
 
+  it("does not spin while an HTTP/2 upload waits for its window", function()
+    local slow = peers:open("relay", { to = peers:open("https").port, latency = 0.025 })
+    isolated.run(
+      [[
+      local opts = { body = ("x"):rep(1e6), tls = { ca_file = ca_file }, http_version = 2 }
+      assert(http.get(url, { tls = opts.tls, http_version = 2 }))
+      local cpu, started = os.clock(), fanout.now()
+      assert.equal("0:1000000;", assert(http.post(url, opts)).body)
+      assert.near(0, (os.clock() - cpu) / (fanout.now() - started), 0.1)
+    ]],
+      { url = slow:url(), ca_file = peers.tls.ca_file }
+    )
+  end)
+
   it("asks for no passphrase at its terminal", function()
     local key_file, script = site.dir .. "/locked.key", site.dir .. "/script.lua"
     process.check({

@@ -1,0 +1,49 @@
+-- A worker's first HTTPS requests, all at once, beside a light thread that only wants to run.
+
+local fanout = require("fanout")
+local ffi = require("ffi")
+local http = require("fanout.http")
+local measure = require("bench.measure")
+local work = require("bench.get.work")
+
+ffi.cdef([[
+  typedef struct { long seconds, nanoseconds; } bench_time;
+  int bench_clock(int clock, bench_time *time) __asm__("clock_gettime");
+]])
+
+local THREAD_CPU_CLOCK = 3
+
+local jobs = {}
+
+local time = ffi.new("bench_time")
+
+---@return number milliseconds of CPU that the worker's own thread has used
+local function thread_time()
+  ffi.C.bench_clock(THREAD_CPU_CLOCK, time)
+  return tonumber(time.seconds) * 1e3 + tonumber(time.nanoseconds) / 1e6
+end
+
+---@param base string
+---@param count integer
+---@param ca_file string
+---@return number milliseconds the most CPU time between two turns of the other thread
+function jobs.hold(base, count, ca_file)
+  local urls, options = work.urls(base, count), { tls = { ca_file = ca_file } }
+  local longest, done = 0, false
+  local bystander = ngx.thread.spawn(function()
+    repeat
+      local before = thread_time()
+      ngx.sleep(0.001)
+      longest = math.max(longest, thread_time() - before)
+    until done
+  end)
+  local answered, err = fanout.each(urls, function(url)
+    work.check(url, http.get(url, options))
+  end, { limit = count })
+  done = true
+  ngx.thread.wait(bystander)
+  measure.expect("responses", answered or tostring(err), count)
+  return longest
+end
+
+return jobs
