@@ -78,7 +78,7 @@ void fo_clock_enter_virtual(fo_engine *engine) {
     /* A start that a Lua number holds exactly makes whole-second differences exact too. */
     const fo_time step = FO_SECOND / 512;
     fo_time now = fo_now(engine);
-    clock->frozen = fo_after(now, step - now % step);
+    clock->epoch = clock->frozen = fo_after(now, step - now % step);
     clock->random = 0;
   }
   clock->virtual_runs++;
@@ -90,7 +90,7 @@ void fo_clock_leave_virtual(fo_engine *engine) {
   if (--clock->virtual_runs)
     return;
   clock->offset = clock->frozen - fo_system_time();
-  clock->idle_since = 0;
+  clock->epoch = clock->idle_since = 0;
 }
 
 double fo_clock_random(fo_engine *engine) {

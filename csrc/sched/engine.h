@@ -13,6 +13,7 @@ typedef struct fo_clock {
   fo_heap timers;
   fo_time offset;     /* the engine's time minus the system's */
   fo_time frozen;     /* the time, while it is virtual */
+  fo_time epoch;      /* when the virtual time began, or 0 */
   fo_time idle_since; /* system time at which a virtual clock began to follow real I/O, or 0 */
   fo_time grace_ends; /* how long overdue deadlines let earlier events go first, or 0 */
   int virtual_runs;

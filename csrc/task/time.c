@@ -30,6 +30,11 @@ static int now(lua_State *L) {
   return 1;
 }
 
+static int epoch(lua_State *L) {
+  lua_pushnumber(L, fo_seconds(fo_engine_of(L)->clock.epoch));
+  return 1;
+}
+
 static int is_virtual(lua_State *L) {
   lua_pushboolean(L, fo_clock_virtual(fo_engine_of(L)));
   return 1;
@@ -41,8 +46,12 @@ static int draw_random(lua_State *L) {
 }
 
 void fo_time_open(lua_State *L, fo_engine *engine) {
-  static const fo_function functions[] = {
-      {"sleep", sleep_for, true},        {"yield", yield, true},         {"now", now, false},
-      {"is_virtual", is_virtual, false}, {"random", draw_random, false}, {0}};
+  static const fo_function functions[] = {{"sleep", sleep_for, true},
+                                          {"yield", yield, true},
+                                          {"now", now, false},
+                                          {"epoch", epoch, false},
+                                          {"is_virtual", is_virtual, false},
+                                          {"random", draw_random, false},
+                                          {0}};
   fo_bind(L, engine, functions);
 }

@@ -12,6 +12,7 @@ local fanout = {
   sleep = engine.sleep,
   yield = engine.yield,
   now = engine.now,
+  epoch = engine.epoch,
   timeout = engine.timeout,
   with = engine.with,
   defer = engine.defer,

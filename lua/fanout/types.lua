@@ -109,6 +109,7 @@
 ---@field sleep fun(seconds: number): true
 ---@field yield fun(): true lets other tasks run
 ---@field now fun(): number monotonic seconds
+---@field epoch fun(): number when the virtual run began, or 0
 ---@field random fun(): number in [0, 1), and the same in every virtual run
 ---@field timeout fun(seconds: number, fn: function, ...: any): any, ...: any
 ---@field with fun(signal: fanout.Signal, fn: function, ...: any): any, ...: any

@@ -237,3 +237,16 @@ describe("a deadline that passes while another task holds the thread", function(
     kit.fails("timeout", fanout.all({ ask, hold_thread }))
   end)
 end)
+
+describe("fanout.epoch", function()
+  it("is when the virtual run began, and 0 outside one", function()
+    assert.equal(
+      2,
+      kit.run(function()
+        fanout.sleep(2)
+        return fanout.now() - fanout.epoch()
+      end)
+    )
+    assert.equal(0, fanout.epoch())
+  end)
+end)
