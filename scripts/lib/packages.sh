@@ -43,6 +43,7 @@ is_present() {
     python3-httpbin) /usr/bin/python3 -c 'import importlib.util as u; assert u.find_spec("httpbin")' ;;
     procps) has ps ;;
     nodejs) has node ;;
+    bsdutils) has script ;;
     neovim) has nvim ;;
     aria2) has aria2c ;;
     postgresql) compgen -G '/usr/lib/postgresql/*/bin/initdb' || has initdb ;;

@@ -51,7 +51,7 @@ need_for_specs() {
   need_for "$@" -- lua5.4 luajit lua-busted lua-cjson lua-luv lua-socket lua-sec lua-redis \
     nginx libnginx-mod-http-lua libnginx-mod-stream lua-resty-core lua-nginx-redis redis-server \
     python3-httpbin tinyproxy-bin ca-certificates openssl curl brotli zstd wrk procps \
-    luarocks lua5.1 liblua5.1-0-dev git zip unzip nodejs postgresql neovim
+    luarocks lua5.1 liblua5.1-0-dev git zip unzip nodejs postgresql neovim bsdutils
 }
 
 # The functions below add to use_variant's `headers` and `options`.

@@ -1,0 +1,291 @@
+-- lua-resty-http's API on `fanout.http`. A client holds a route rather than a connection: those
+-- stay in fanout's pool.
+local downstream = require("fanout.compat.resty_http.downstream")
+local headers = require("fanout.compat.resty_http.headers")
+local http = require("fanout.http")
+local reach = require("fanout.compat.resty_http.reach")
+local request = require("fanout.compat.resty_http.request")
+local response = require("fanout.compat.resty_http.response")
+local route = require("fanout.compat.resty_http.route")
+local uri = require("fanout.compat.resty_http.uri")
+local wait = require("fanout.compat.wait")
+
+-- As ngx_lua's `lua_socket_*_timeout` directives are by default.
+local DEFAULT_SECONDS = 60
+
+local NO_PARAMS = {}
+
+---@class fanout.compat.RestyClient
+---@field connect_timeout number seconds, like the other two
+---@field send_timeout number
+---@field read_timeout number
+---@field streams table<fanout.http.Response, true> those that are still open
+---@field route? fanout.compat.Route while it is connected
+---@field reused? boolean
+---@field keepalive? boolean false once the server has said that it closes the connection
+---@field proxy_opts? fanout.compat.ProxyOptions
+local Client = {
+  _VERSION = "0.17.2",
+  _USER_AGENT = "lua-resty-http/0.17.2 (fanout)",
+  transfer_encoding_is_chunked = headers.is_chunked,
+  get_client_body_reader = downstream.get_client_body_reader,
+  proxy_request = downstream.proxy_request,
+  proxy_response = downstream.proxy_response,
+}
+
+local metatable = { __index = Client }
+
+local is_debugging = false
+
+---@return fanout.compat.RestyClient
+function Client.new()
+  return setmetatable({
+    connect_timeout = DEFAULT_SECONDS,
+    send_timeout = DEFAULT_SECONDS,
+    read_timeout = DEFAULT_SECONDS,
+    streams = {},
+  }, metatable)
+end
+
+---Logs each request's method and host at nginx's debug level.
+---@param on boolean
+function Client.debug(on)
+  is_debugging = on == true and ngx ~= nil
+end
+
+---@param milliseconds number
+---@return number
+local function seconds(milliseconds)
+  return milliseconds > 0 and milliseconds / 1000 or DEFAULT_SECONDS
+end
+
+---@param connect number milliseconds, like the others; 0 is the default
+---@param send number
+---@param read number
+---@return nil, string?
+function Client:set_timeouts(connect, send, read)
+  if not self.streams then
+    return nil, "not initialized"
+  end
+  self.connect_timeout = seconds(tonumber(connect) or 0)
+  self.send_timeout = seconds(tonumber(send) or 0)
+  self.read_timeout = seconds(tonumber(read) or 0)
+end
+
+---@param milliseconds number
+---@return nil, string?
+function Client:set_timeout(milliseconds)
+  return self:set_timeouts(milliseconds, milliseconds, milliseconds)
+end
+
+---@param opts fanout.compat.ProxyOptions
+function Client:set_proxy_options(opts)
+  self.proxy_opts = opts and route.copy(opts)
+end
+
+---@param scheme string
+---@param host string
+---@return string?
+function Client:get_proxy_uri(scheme, host)
+  return route.proxy_for(self.proxy_opts, scheme, host)
+end
+
+---@param text string
+---@param query_in_path? boolean true by default
+---@return table? parts scheme, host, port, path and query
+---@return string? err
+function Client.parse_uri(_, text, query_in_path)
+  local scheme, host, port, path, query = uri.split(text)
+  if not scheme then
+    return nil, host
+  elseif query_in_path ~= false and query ~= "" then
+    path, query = path .. "?" .. query, nil
+  end
+  return { [0] = text, scheme, host, port, path, query }
+end
+
+---@return 1?, string?
+function Client:close()
+  if not self.streams then
+    return nil, "not initialized"
+  elseif not self.route then
+    return nil, "closed"
+  end
+  for res in pairs(self.streams) do
+    self.streams[res] = nil
+    res:close()
+  end
+  self.route = nil
+  return 1
+end
+
+---@return integer?, string?
+function Client:set_keepalive()
+  local ok, err = self:close()
+  if ok and self.keepalive == false then
+    return 2, "connection must be closed"
+  end
+  return ok, err
+end
+
+---@return integer? times 1 stands for any number
+---@return string? err
+function Client:get_reused_times()
+  if not self.route then
+    return nil, self.streams and "closed" or "not initialized"
+  end
+  return self.reused and 1 or 0
+end
+
+---@param client fanout.compat.RestyClient
+---@param to? fanout.compat.Route
+---@param err? string why there is no route
+---@return 1?, string?
+local function open(client, to, err)
+  client:close()
+  if not client.streams then
+    return nil, "not initialized"
+  elseif not to then
+    return nil, err
+  end
+  local ok, failure = reach.check(to, client.connect_timeout)
+  if not ok then
+    return nil, failure
+  end
+  -- Callers of the old signature skip `ssl_handshake` on a reused connection, so they never see one.
+  client.route, client.reused, client.keepalive = to, false, true
+  return 1
+end
+
+---@param options fanout.compat.ConnectOptions|string or the host, in the old signature
+---@param port? integer
+---@return any ok
+---@return string? err
+---@return true? session
+function Client:connect(options, port)
+  if type(options) ~= "table" then
+    return open(self, route.new("http", options, port, NO_PARAMS))
+  end
+  local proxies = options.proxy_opts or self.proxy_opts
+  local ok, err =
+    open(self, route.new(options.scheme, options.host, options.port, options, proxies))
+  if not ok then
+    return nil, err
+  end
+  self.reused = reach.is_pooled(self.route)
+  return true, nil, self.route.tls and true
+end
+
+---@param proxy string
+---@param scheme string
+---@param host string
+---@param port integer
+---@param authorization? string
+---@return 1?, string?
+function Client:connect_proxy(proxy, scheme, host, port, authorization)
+  local proxies =
+    { [scheme .. "_proxy"] = proxy, [scheme .. "_proxy_authorization"] = authorization }
+  return open(self, route.new(scheme, host, port, NO_PARAMS, proxies))
+end
+
+---@param name? string
+---@param verify? boolean false by default, as on a cosocket
+---@return true?, string?
+function Client:ssl_handshake(_, name, verify)
+  local plain = self.route
+  if not plain then
+    return nil, self.streams and "closed" or "not initialized"
+  end
+  local options = { ssl_server_name = name, ssl_verify = verify or false }
+  local proxies =
+    { https_proxy = plain.proxy, https_proxy_authorization = plain.proxy_authorization }
+  local ok, err = open(self, route.new("https", plain.host, plain.port, options, proxies))
+  return ok and true, err
+end
+
+---@param client fanout.compat.RestyClient
+---@param to fanout.compat.Route
+---@param url string
+---@param params fanout.compat.Params
+---@param stream? true
+---@return fanout.compat.RestyResponse? res
+---@return string? err
+local function send(client, to, url, params, stream)
+  local opts, method = request.options(client, to, params, Client._USER_AGENT)
+  if not opts then
+    return nil, method
+  elseif is_debugging then
+    ngx.log(ngx.DEBUG, method, " to Host: ", to.authority)
+  end
+  opts.stream = stream
+  local res, err
+  if method == "GET" then
+    res, err = wait(http.get, url, opts)
+  else
+    ---@cast opts fanout.http.Request
+    opts.method, opts.url = method, url
+    res, err = wait(http.request, opts)
+  end
+  client.keepalive = res ~= nil and response.keeps_alive(res)
+  reach.note(to, client.keepalive)
+  if not res then
+    return nil, response.message(err)
+  end
+  client.reused = res.reused
+  return response.new(client, method, res)
+end
+
+---@param params fanout.compat.Params
+---@return fanout.compat.RestyResponse? res
+---@return string? err
+function Client:request(params)
+  local to = self.route
+  if not to then
+    return nil, self.streams and "closed" or "not initialized"
+  end
+  return send(self, to, request.url(to, params.path or "/", params.query), params, true)
+end
+
+---Each request goes once the one before has its headers. After a failure, the rest have no `status`.
+---@param list fanout.compat.Params[]
+---@return fanout.compat.RestyResponse[]? responses
+---@return string? err if the first one failed
+function Client:request_pipeline(list)
+  local responses, err = {}, nil
+  for index, params in ipairs(list) do
+    if not err then
+      responses[index], err = self:request(params)
+    end
+    if err and index == 1 then
+      return nil, err
+    end
+    responses[index] = responses[index] or {}
+  end
+  if err and ngx then
+    ngx.log(ngx.ERR, "a pipelined request failed: ", err)
+  end
+  return responses
+end
+
+---@param text string
+---@param params? fanout.compat.Params
+---@return fanout.compat.RestyResponse? res
+---@return string? err
+function Client:request_uri(text, params)
+  if not self.streams then
+    return nil, "not initialized"
+  end
+  params = params or NO_PARAMS
+  local scheme, host, port, path, query = uri.split(text)
+  if not scheme then
+    return nil, host
+  end
+  local to, err = route.new(scheme, host, port, params, self.proxy_opts or params.proxy_opts)
+  if not to then
+    return nil, err
+  end
+  self:close()
+  return send(self, to, request.url(to, params.path or path, params.query or query), params)
+end
+
+return Client
