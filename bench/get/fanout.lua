@@ -7,7 +7,8 @@ local work = require("bench.get.work")
 local jobs = {}
 
 function jobs.get(base, in_flight, warm_up, count, version, ca_file)
-  local options = base:find("^https") and { tls = { ca_file = ca_file }, http_version = version } or nil
+  local options = base:find("^https") and { tls = { ca_file = ca_file }, http_version = version }
+    or nil
   local function fetch(url)
     local res, err = http.get(url, options)
     work.check(url, res, err)

@@ -42,6 +42,7 @@ end
 ---@field kilobytes integer? of each document; without it, the bodies are a line of text
 ---@field gzip boolean? whether a client that asks gets them compressed
 ---@field https boolean?
+---@field adapter boolean? whether to run the peer's code on the resty.http adapter too
 ---@field count integer pages in a run
 ---@field at_least number? the target
 

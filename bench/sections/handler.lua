@@ -85,6 +85,9 @@ return function(settings)
     local peer = page.name == "redis" and contestant("ngx.thread", "resty")
       or contestant("lua-resty-http + threads", "resty", hosts.resty_http_absent)
     local rows = { { ours = contestant("nginx", "fanout"), peer = peer, at_least = page.at_least } }
+    if page.adapter then
+      rows[2] = { ours = contestant("adapter", "adapter"), peer = peer, at_least = 1 }
+    end
     compare(settings, page.title, rows)
   end
 end

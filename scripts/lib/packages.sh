@@ -44,6 +44,7 @@ is_present() {
     procps) has ps ;;
     nodejs) has node ;;
     bsdutils) has script ;;
+    time) [[ -x /usr/bin/time ]] ;;
     neovim) has nvim ;;
     aria2) has aria2c ;;
     postgresql) compgen -G '/usr/lib/postgresql/*/bin/initdb' || has initdb ;;

@@ -197,10 +197,8 @@ describe("the resty.http adapter", function()
       local first, second = { path = path({ body = "1" }) }, { method = "HEAD", path = path() }
       local responses = assert(client:request_pipeline({ first, second }))
       assert.same({ "1", false }, { responses[1]:read_body(), responses[2].has_body })
-      assert.same(
-        { nil, "closed" },
-        { client:request_pipeline({ { path = path({ raw = "junk" }) }, first }) }
-      )
+      local broken = { path = path({ close = "head" }) }
+      assert.same({ nil, "closed" }, { client:request_pipeline({ broken, first }) })
       client:close()
     end)
 
@@ -216,9 +214,10 @@ describe("the resty.http adapter", function()
 
   describe("over TLS", function()
     local function trusting()
-      require("fanout.compat.resty_http.route").set_default_tls(site.front.tls)
+      local compat = require("fanout.compat")
+      compat.install("resty.http", { tls = site.front.tls })
       finally(function()
-        require("fanout.compat.resty_http.route").set_default_tls({})
+        compat.install("resty.http", { tls = {} })
       end)
       return adapter.new()
     end

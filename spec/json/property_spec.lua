@@ -52,7 +52,8 @@ end
 
 -- Also lists each value inside under its JSON Pointer.
 local function generate(depth, pointer, places)
-  local kind, value = random(depth > 0 and 7 or 4), nil
+  local kind = random(depth > 0 and 7 or 4)
+  local value
   if kind <= 4 then
     value = ({ text, whole, float, word })[kind]()
   else

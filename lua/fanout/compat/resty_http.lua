@@ -1,5 +1,6 @@
 -- lua-resty-http's API on `fanout.http`. A client holds a route rather than a connection: those
 -- stay in fanout's pool.
+local defaults = require("fanout.compat.resty_http.defaults")
 local downstream = require("fanout.compat.resty_http.downstream")
 local headers = require("fanout.compat.resty_http.headers")
 local http = require("fanout.http")
@@ -10,8 +11,8 @@ local route = require("fanout.compat.resty_http.route")
 local uri = require("fanout.compat.resty_http.uri")
 local wait = require("fanout.compat.wait")
 
--- As ngx_lua's `lua_socket_*_timeout` directives are by default.
-local DEFAULT_SECONDS = 60
+-- libcurl resumes TLS sessions by itself. Callers only hand this back.
+local SESSION = require("fanout.json").null
 
 local NO_PARAMS = {}
 
@@ -40,14 +41,14 @@ local is_debugging = false
 ---@return fanout.compat.RestyClient
 function Client.new()
   return setmetatable({
-    connect_timeout = DEFAULT_SECONDS,
-    send_timeout = DEFAULT_SECONDS,
-    read_timeout = DEFAULT_SECONDS,
+    connect_timeout = defaults.timeout,
+    send_timeout = defaults.timeout,
+    read_timeout = defaults.timeout,
     streams = {},
   }, metatable)
 end
 
----Logs each request's method and host at nginx's debug level.
+---Logs each request's method and headers at nginx's debug level.
 ---@param on boolean
 function Client.debug(on)
   is_debugging = on == true and ngx ~= nil
@@ -56,7 +57,7 @@ end
 ---@param milliseconds number
 ---@return number
 local function seconds(milliseconds)
-  return milliseconds > 0 and milliseconds / 1000 or DEFAULT_SECONDS
+  return milliseconds > 0 and milliseconds / 1000 or defaults.timeout
 end
 
 ---@param connect number milliseconds, like the others; 0 is the default
@@ -122,10 +123,12 @@ end
 ---@return integer?, string?
 function Client:set_keepalive()
   local ok, err = self:close()
-  if ok and self.keepalive == false then
+  if not ok then
+    return nil, err
+  elseif self.keepalive == false then
     return 2, "connection must be closed"
   end
-  return ok, err
+  return 1
 end
 
 ---@return integer? times 1 stands for any number
@@ -161,10 +164,10 @@ end
 ---@param port? integer
 ---@return any ok
 ---@return string? err
----@return true? session
+---@return any session
 function Client:connect(options, port)
   if type(options) ~= "table" then
-    return open(self, route.new("http", options, port, NO_PARAMS))
+    return open(self, route.new("http", options --[[@as string]], port, NO_PARAMS))
   end
   local proxies = options.proxy_opts or self.proxy_opts
   local ok, err =
@@ -173,7 +176,7 @@ function Client:connect(options, port)
     return nil, err
   end
   self.reused = reach.is_pooled(self.route)
-  return true, nil, self.route.tls and true
+  return true, nil, self.route.tls and (options.ssl_reused_session == false or SESSION)
 end
 
 ---@param proxy string
@@ -215,7 +218,7 @@ local function send(client, to, url, params, stream)
   if not opts then
     return nil, method
   elseif is_debugging then
-    ngx.log(ngx.DEBUG, method, " to Host: ", to.authority)
+    ngx.log(ngx.DEBUG, request.describe(to, method, opts.headers))
   end
   opts.stream = stream
   local res, err
@@ -243,7 +246,8 @@ function Client:request(params)
   if not to then
     return nil, self.streams and "closed" or "not initialized"
   end
-  return send(self, to, request.url(to, params.path or "/", params.query), params, true)
+  local origin = route.origin(to, params.headers and headers.get(params.headers, "Host"))
+  return send(self, to, request.url(origin, params.path or "/", params.query), params, true)
 end
 
 ---Each request goes once the one before has its headers. After a failure, the rest have no `status`.
@@ -285,7 +289,12 @@ function Client:request_uri(text, params)
     return nil, err
   end
   self:close()
-  return send(self, to, request.url(to, params.path or path, params.query or query), params)
+  return send(
+    self,
+    to,
+    request.url(to.origin, params.path or path or "/", params.query or query),
+    params
+  )
 end
 
 return Client

@@ -1,15 +1,14 @@
 -- Gives the adapter the names of lua-resty-http's modules.
 local adapter = require("fanout.compat.resty_http")
 local check = require("fanout.check")
+local defaults = require("fanout.compat.resty_http.defaults")
 local engine = require("fanout.internal.engine")
 local headers = require("fanout.compat.resty_http.headers")
 local http = require("fanout.http")
 local route = require("fanout.compat.resty_http.route")
 
----@class fanout.compat.RestyOptions
----@field tls? fanout.http.Tls for every HTTPS request, in place of nginx's `lua_ssl_*` directives
-
-local check_options = check.options("compat.install", { tls = check.table })
+local check_options =
+  check.options("compat.install", { tls = check.table, timeout = check.seconds })
 
 local installer = {}
 
@@ -20,9 +19,8 @@ function installer.install(opts)
   if (package.loaded["resty.http"] or adapter) ~= adapter then
     engine.misuse("compat.install: resty.http is loaded already, so its users would keep it")
   end
-  if opts.tls then
-    route.set_default_tls(opts.tls)
-  end
+  defaults.tls = route.copy(opts.tls or defaults.tls)
+  defaults.timeout = opts.timeout or defaults.timeout
   package.loaded["resty.http"] = adapter
   package.loaded["resty.http_headers"] = { new = headers.new }
 end

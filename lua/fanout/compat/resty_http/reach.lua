@@ -1,14 +1,14 @@
 -- libcurl opens a connection only for a request. But callers of `connect` go by its result, in a
--- health check or to choose a server, so one that has not just answered is tried first.
+-- health check or to choose a server, so one that the pool has no connection to is tried first.
 local fanout = require("fanout")
-local network = require("fanout.http.call").network
 local route = require("fanout.compat.resty_http.route")
+local testing = require("fanout.testing")
 local uri = require("fanout.compat.resty_http.uri")
 local wait = require("fanout.compat.wait")
 
 local reach = {}
 
-local FRESH_SECONDS, POOLED_SECONDS, MOST_SERVERS = 1, 30, 1000
+local POOLED_SECONDS, MOST_SERVERS = 30, 1000
 
 ---@type table<string, number> when each server last answered on a connection that it kept open
 local answered, count = {}, 0
@@ -30,20 +30,14 @@ function reach.note(to, kept)
       answered, count = {}, 1
     end
   end
-  answered[key] = kept and not network.open and fanout.now() or nil
-end
-
----@param to fanout.compat.Route
----@return number
-local function seconds_since_answer(to)
-  return math.abs(fanout.now() - (answered[key_of(to)] or math.huge))
+  answered[key] = kept and not testing.is_scripted() and fanout.now() or nil
 end
 
 ---Whether the pool should still have a connection for this route.
 ---@param to fanout.compat.Route
 ---@return boolean
 function reach.is_pooled(to)
-  return seconds_since_answer(to) < POOLED_SECONDS
+  return math.abs(fanout.now() - (answered[key_of(to)] or math.huge)) < POOLED_SECONDS
 end
 
 ---@param socket fanout.Socket
@@ -61,7 +55,7 @@ local function try(socket, to)
   end
   local ok, err = socket:connect(host:match("^%[(.*)%]$") or host, port or 0)
   if ok and to.tls and not to.proxy then
-    local opts = route.copy(to.tls)
+    local opts = route.copy(to.tls) --[[@as fanout.StartTlsOptions]]
     opts.server_name = to.server_name:match("^%[(.*)%]$") or to.server_name
     return socket:starttls(opts)
   end
@@ -73,7 +67,7 @@ end
 ---@return any ok
 ---@return string? err
 function reach.check(to, seconds)
-  if to.unix_socket or network.open or seconds_since_answer(to) < FRESH_SECONDS then
+  if to.unix_socket or testing.is_scripted() or reach.is_pooled(to) then
     return true
   end
   local socket = fanout.tcp()

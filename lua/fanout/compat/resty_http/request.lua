@@ -51,7 +51,7 @@ local function pieces_of(body)
 end
 
 ---@param given? table
----@return fanout.http.Headers fields
+---@return table<string, any> fields
 ---@return table<string, any> by_name the same under lower-case names
 local function copy_headers(given)
   local fields, by_name = {}, {}
@@ -159,16 +159,31 @@ function request.options(client, to, params, agent)
   return not err and opts or nil, err or method
 end
 
----@param to fanout.compat.Route
+---@param origin string
 ---@param path string
 ---@param query? string|table
 ---@return string
-function request.url(to, path, query)
+function request.url(origin, path, query)
   if path:byte() ~= 47 then
     -- After `connect_proxy`, callers give the whole URL. Nothing else may change the host.
     path = "/" .. path:gsub("^https?://[^/?]*/?", "")
   end
-  return to.origin .. path .. uri.query_suffix(query)
+  return origin .. path .. uri.query_suffix(query)
+end
+
+local SECRETS = { authorization = true, ["proxy-authorization"] = true, cookie = true }
+
+---@param to fanout.compat.Route
+---@param method string
+---@param fields fanout.http.Headers
+---@return string
+function request.describe(to, method, fields)
+  local lines = { method, not headers.get(fields, "Host") and "Host: " .. to.authority or nil }
+  for name, value in pairs(fields) do
+    lines[#lines + 1] = value and name .. ": " .. (SECRETS[lower(name)] and "..." or joined(value))
+      or nil
+  end
+  return table.concat(lines, "\n")
 end
 
 return request

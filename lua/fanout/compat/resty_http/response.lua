@@ -30,7 +30,10 @@ function response.message(err)
     return "connection refused"
   elseif kind == "network" and message:find("reset by peer", 1, true) then
     return "connection reset by peer"
-  elseif kind == "network" or kind == "aborted" then
+  elseif
+    kind == "aborted"
+    or kind == "network" and (message:find("closed") or message:find("empty reply"))
+  then
     return "closed"
   end
   return err.message

@@ -1,4 +1,5 @@
 -- A route is what the options of `connect` say: where requests go, and how.
+local defaults = require("fanout.compat.resty_http.defaults")
 local uri = require("fanout.compat.resty_http.uri")
 
 ---@class fanout.compat.ProxyOptions
@@ -14,6 +15,7 @@ local uri = require("fanout.compat.resty_http.uri")
 ---@field port? integer|string
 ---@field proxy_opts? fanout.compat.ProxyOptions
 ---@field ssl_verify? boolean
+---@field ssl_reused_session? any
 ---@field ssl_server_name? string
 ---@field ssl_client_cert? any from `ngx.ssl.parse_pem_cert`, or PEM text
 ---@field ssl_client_priv_key? any
@@ -21,7 +23,7 @@ local uri = require("fanout.compat.resty_http.uri")
 ---@class fanout.compat.Route
 ---@field host string
 ---@field port? integer|string
----@field origin string how each URL starts
+---@field origin string how each URL starts; for a Unix socket, the scheme alone
 ---@field authority? string the Host header; a Unix socket has none
 ---@field connect_to? string
 ---@field unix_socket? string
@@ -32,22 +34,15 @@ local uri = require("fanout.compat.resty_http.uri")
 
 local route = {}
 
----@type fanout.http.Tls
-local default_tls = {}
-
-local function copy(source)
+---@generic T: table
+---@param source T
+---@return T
+function route.copy(source)
   local made = {}
   for key, value in pairs(source) do
     made[key] = value
   end
   return made
-end
-
-route.copy = copy
-
----@param tls fanout.http.Tls
-function route.set_default_tls(tls)
-  default_tls = copy(tls)
 end
 
 ---@param host string
@@ -81,13 +76,28 @@ local function as_pem(kind, value)
 end
 
 ---@param options fanout.compat.ConnectOptions
+---@param name "ssl_client_cert"|"ssl_client_priv_key"
+---@return string? err
+local function check_credential(options, name)
+  local kind = type(options[name])
+  if
+    kind == "nil"
+    or kind == "cdata"
+    or (kind == "string" and options[name]:find("-----BEGIN", 1, true))
+  then
+    return nil
+  end
+  return ("bad %s: cdata expected, got %s"):format(name, kind)
+end
+
+---@param options fanout.compat.ConnectOptions
 ---@return fanout.http.Tls
 local function tls_of(options)
   local cert, key = options.ssl_client_cert, options.ssl_client_priv_key
   if options.ssl_verify ~= false and not (cert and key) then
-    return default_tls
+    return defaults.tls
   end
-  local tls = copy(default_tls)
+  local tls = route.copy(defaults.tls)
   if options.ssl_verify == false then
     tls.verify = false
   end
@@ -147,11 +157,18 @@ end
 ---@return fanout.compat.Route? route
 ---@return string? err
 function route.new(scheme, host, port, options, proxies)
-  if type(host) == "string" and host:sub(1, 5) == "unix:" then
-    local name = is_host(options.ssl_server_name) and options.ssl_server_name or "localhost"
+  local err = scheme == "https"
+    and (
+      check_credential(options, "ssl_client_cert")
+      or check_credential(options, "ssl_client_priv_key")
+    )
+  if err then
+    return nil, err
+  elseif type(host) == "string" and host:sub(1, 5) == "unix:" then
     return {
       host = host,
-      origin = (scheme == "https" and "https://" or "http://") .. name,
+      origin = scheme == "https" and "https://" or "http://",
+      server_name = is_host(options.ssl_server_name) and options.ssl_server_name or nil,
       unix_socket = host:sub(6),
       tls = scheme == "https" and tls_of(options) or nil,
     }
@@ -159,6 +176,17 @@ function route.new(scheme, host, port, options, proxies)
     return nil, port and "'scheme' is required when providing a port" or "bad scheme"
   end
   return by_tcp(scheme, host, port or uri.PORTS[scheme], options, proxies)
+end
+
+---@param to fanout.compat.Route
+---@param host_header any which names the server behind a Unix socket
+---@return string
+function route.origin(to, host_header)
+  if not to.unix_socket then
+    return to.origin
+  end
+  local name = to.server_name or tostring(host_header):gsub(":%d+$", "")
+  return to.origin .. (is_host(name) and name or "localhost")
 end
 
 return route

@@ -81,7 +81,7 @@ end
 ---@param query? string|table
 ---@return string suffix empty, or starting with "?"
 function uri.query_suffix(query)
-  local text = type(query) == "table" and encode_query(query) or query or ""
+  local text = type(query) == "table" and encode_query(query) or tostring(query or "")
   return (text == "" or text:byte() == 63) and text or "?" .. text
 end
 
