@@ -3,7 +3,7 @@ local isolated = require("spec.support.isolated")
 local redis = require("spec.support.redis")
 local wire = require("spec.support.wire")
 
-local INSTALL = [[require("fanout.compat.socket").install() local socket = require("socket") ]]
+local INSTALL = [[require("fanout.compat").install("socket") local socket = require("socket") ]]
 
 local function run(source, values, before)
   isolated.run((before or "") .. INSTALL .. source, values)
@@ -41,7 +41,7 @@ describe("the LuaSocket adapter", function()
     it("closes the connection of a command that timed out", function()
       local source = [[
         local client, observer = connect(), connect()
-        kit.fails("timeout", fanout.timeout(0.05, pcall, client.blpop, client, "nothing", 0))
+        kit.fails("timeout", fanout.timeout(0.05, client.blpop, client, "nothing", 0))
         process.wait_for("Redis to notice", function()
           return observer:info("clients").clients.blocked_clients == "0"
         end)
@@ -144,7 +144,7 @@ describe("the LuaSocket adapter", function()
 
   it("sleeps on fanout's clock, and may be installed twice", function()
     run([[
-      require("fanout.compat.socket").install()
+      require("fanout.compat").install("socket")
       kit.run(function()
         fanout.all({ 100, 100 }, socket.sleep)
         assert.equal(100, kit.elapsed())

@@ -160,11 +160,12 @@ describe("starttls", function()
     assert.equal(60, fanout.each(kit.range(60), get))
   end)
 
-  it("trusts the authorities that the environment names #standalone", function()
+  it("trusts what the HTTP client trusts by default #standalone", function()
     local source = [[
       local socket = fanout.tcp()
       assert(socket:connect("127.0.0.1", port))
       assert(socket:starttls())
+      assert(http.get("https://127.0.0.1:" .. port))
     ]]
     local env = { SSL_CERT_FILE = front.tls.ca_file, CURL_CA_BUNDLE = false }
     isolated.run(source, { port = front.ports.h1 }, { env = env })

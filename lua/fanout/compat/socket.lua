@@ -4,6 +4,7 @@ local adapt_ssl = require("fanout.compat.socket.ssl")
 local client = require("fanout.compat.socket.client")
 local engine = require("fanout.internal.engine")
 local fanout = require("fanout")
+local wait = require("fanout.compat.wait")
 
 local ANY_ADDRESS = { inet = "0.0.0.0", inet6 = "::" }
 
@@ -59,7 +60,7 @@ end
 ---@param seconds number
 ---@return nil, string?
 local function sleep(seconds)
-  local _, err = client.wait(fanout.sleep, seconds)
+  local _, err = wait(fanout.sleep, seconds)
   return nil, err
 end
 

@@ -1,5 +1,6 @@
 -- A socket as libraries for LuaSocket see it: a cancellation comes back as `nil, "cancelled"`.
 local fanout = require("fanout")
+local wait = require("fanout.compat.wait")
 
 ---@class fanout.compat.Client
 ---@field socket fanout.Socket
@@ -29,26 +30,6 @@ local IMMEDIATE = {
   "settimeout",
   "shutdown",
 }
-
----@param ok boolean
----@return any ...
-local function report_cancellation(ok, ...)
-  if ok then
-    return ...
-  elseif fanout.is_error((...), "cancelled") then
-    return nil, "cancelled"
-  end
-  error((...), 0)
-end
-
----Calls a function that waits.
----@param fn function
----@return any ...
-function client.wait(fn, ...)
-  return report_cancellation(pcall(fn, ...))
-end
-
-local wait = client.wait
 
 for _, name in ipairs(IMMEDIATE) do
   methods[name] = function(self, ...)

@@ -1,5 +1,6 @@
 -- LuaSec's client side, on the sockets of the LuaSocket adapter.
 local client = require("fanout.compat.socket.client")
+local wait = require("fanout.compat.wait")
 
 ---@class fanout.compat.SslParameters
 ---@field mode? "client"|"server"
@@ -74,7 +75,7 @@ end
 ---@return boolean, string?
 function methods:dohandshake()
   if not self.secured then
-    local ok, err = client.wait(self.socket.starttls, self.socket, starttls_options(self))
+    local ok, err = wait(self.socket.starttls, self.socket, starttls_options(self))
     if not ok then
       return false, err
     end
