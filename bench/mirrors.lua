@@ -1,17 +1,19 @@
--- Latency and load of three ways to ask three real mirrors that sometimes stall.
+-- Latency and load of the ways to ask three real mirrors that sometimes stall, or are overloaded.
 -- usage: lua5.4 bench/mirrors.lua, from the repository root, with fanout on the module path
 --
--- Calls arrive at a fixed rate, so a stall does not hold later calls back, and the three ways run
+-- Calls arrive at a fixed rate, so a stall does not hold later calls back, and the ways run
 -- at the same time against the same mirrors. Every attempt counts as a request, even a refused one.
 
 local fanout = require("fanout")
 local http = require("fanout.http")
-local process = require("bench.harness.process")
+local overload = require("spec.policy.support.overload")
+local start_server = require("bench.mirrors.start")
 
 local QUICK = os.getenv("BENCH_QUICK")
 local CALLS, RATE = QUICK and 600 or 1200, 300
 local CHECKED = { sha256 = "2689367b205c16ce32ed4200942b8b8b1e262dfc70d9bc9fbc77c49699a4f1df" }
 local LEAST_GAIN, MOST_REQUESTS = 10, 1.15
+local STAGGER = 0.03 -- as someone who had measured these mirrors would set it
 
 ---@param urls string[]
 ---@param opts table? for `fanout.any`
@@ -75,6 +77,7 @@ local function scenario(title, urls, midway)
   local ways = {
     { name = "in turn", call = with_any(urls, { limit = 1 }) },
     { name = "race all", call = with_any(urls) },
+    { name = "any, stagger 30 ms", call = with_any(urls, { stagger = STAGGER }) },
     { name = "mirrors", call = with_mirrors(urls) },
   }
   local results = assert(fanout.run(function()
@@ -97,7 +100,7 @@ local function scenario(title, urls, midway)
     failed = failed + result.failed
   end
 
-  local ours, gain = results[3], results[1].p99 / results[3].p99
+  local ours, gain = results[#ways], results[1].p99 / results[#ways].p99
   local met = gain >= LEAST_GAIN and ours.requests <= MOST_REQUESTS
   local summary = "  p99 %.0fx lower than in turn (target %dx), at most %.2f requests a call: %s"
   print(summary:format(gain, LEAST_GAIN, MOST_REQUESTS, verdict(met)))
@@ -108,13 +111,65 @@ local function scenario(title, urls, midway)
   return failed == 0
 end
 
-local function main()
-  local server = process.start({ "lua5.4", "bench/mirrors/server.lua" }, process.server_cpu)
-  while not server.output[1] do
-    assert(not server.ended, table.concat(server.errors))
-    require("luv").run("once")
+---@param opts table? for `fanout.mirrors`
+local function asking_mirrors(opts)
+  return function(names)
+    local mirrors = fanout.mirrors(names, opts)
+    return function(ask, timeout)
+      return mirrors:call(ask, { timeout = timeout })
+    end
   end
-  local a, b, c, wrong, dead = server.output[1]:match(("(%S+)%s"):rep(5))
+end
+
+local function round_robin(names)
+  local turn = 0
+  return function(ask, timeout)
+    turn = turn + 1
+    return fanout.timeout(timeout, ask, names[turn % #names + 1])
+  end
+end
+
+local function staggered(names)
+  return function(ask, timeout)
+    return fanout.any(names, ask, { stagger = STAGGER, timeout = timeout })
+  end
+end
+
+-- Each way has mirrors of its own here, and runs alone, since one can swamp the client too.
+local function overloaded()
+  local base, failed = start_server("bench/adaptive/server.lua"), {}
+  print("all get 3 times slower, and the calls then need 85% of all three; the timeout is 300 ms")
+  print(
+    ("%-28s %9s %9s %14s %7s"):format("an overload", "p50 ms", "p99 ms", "requests/call", "failed")
+  )
+  for index, way in ipairs({
+    { "round robin", round_robin },
+    { "mirrors", asking_mirrors() },
+    { "mirrors, spread", asking_mirrors({ spread = true }) },
+    { "any, stagger 30 ms", staggered },
+  }) do
+    local result = overload(way[2], {
+      load = 0.85,
+      seconds = QUICK and 1 or 8,
+      serve = function(name, capacity, latency)
+        return http.get(
+          ("%s/%s%d/%d/%.0f/queue"):format(base, name, index, capacity, latency * 1000)
+        )
+      end,
+    })
+    local sorted = result.latencies
+    local p50, p99 = sorted[math.ceil(#sorted * 0.5)], sorted[math.ceil(#sorted * 0.99)]
+    local row = "  %-26s %9.1f %9.1f %14.2f %6.1f%%"
+    print(row:format(way[1], p50 * 1000, p99 * 1000, result.requests, result.failed * 100))
+    failed[index] = result.failed
+  end
+  print(
+    "  at most 1% more failed than with round robin: " .. verdict(failed[2] <= failed[1] + 0.01)
+  )
+end
+
+local function main()
+  local a, b, c, wrong, dead = start_server("bench/mirrors/server.lua"):match(("(%S+)%s*"):rep(5))
 
   print(("%d calls at %d a second; answers take 20 ms, and 5%% stall for 2 s"):format(CALLS, RATE))
   local correct = scenario("three good mirrors", { a, b, c })
@@ -125,6 +180,7 @@ local function main()
       return http.get(b .. "/revive")
     end) and correct
   end
+  overloaded()
   return correct
 end
 

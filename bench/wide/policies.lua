@@ -54,6 +54,40 @@ cases.count("breaker, open", 10000, function(count)
   end)
 end)
 
+cases.count("breaker, with a ratio", 10000, function(count)
+  local breaker = fanout.breaker({ ratio = 0.5 })
+  return times(count, function()
+    return breaker:run(pause)
+  end)
+end)
+
+cases.count("adaptive pool, map", 10000, function(count)
+  return #assert(fanout.pool({ limit = 64, adaptive = true }):map(list(count), pause))
+end)
+
+cases.count("singleflight, eight callers a run", 10000, function(count)
+  local shared = fanout.singleflight(pause)
+  return fanout.each(list(count), function(index)
+    return shared(index % 8)
+  end)
+end)
+
+cases.count("mirrors:call, spread", 2000, function(count)
+  local mirrors = fanout.mirrors(names(3), { spread = true })
+  return fanout.each(list(count), function()
+    return mirrors:call(pause)
+  end)
+end)
+
+cases.shape("mirrors:update, per mirror", 30, 5, function(count)
+  local urls = names(count)
+  local mirrors = fanout.mirrors(urls)
+  for _ = 1, 20 do
+    mirrors:update(urls)
+  end
+  return #mirrors:stats()
+end)
+
 cases.count("mirrors:call, three mirrors", 2000, function(count)
   local mirrors = fanout.mirrors(names(3))
   return fanout.each(list(count), function()

@@ -1,6 +1,7 @@
 local fanout = require("fanout")
 local http = require("fanout.http")
 local kit = require("spec.support.kit")
+local overload = require("spec.policy.support.overload")
 local testing = require("fanout.testing")
 
 local A, B, C = "http://a.test", "http://b.test", "http://c.test"
@@ -144,6 +145,33 @@ describe("fanout.mirrors", function()
       local before = #log
       load(mirrors, 100)
       assert.equal(100, #log - before)
+    end)
+
+    for _, share in ipairs({ 0.7, 0.9 }) do
+      virtually(
+        ("does not deepen an overload that takes %g of the capacity"):format(share),
+        function()
+          local result = overload(function(names)
+            local mirrors = fanout.mirrors(names)
+            return function(ask, timeout)
+              return mirrors:call(ask, { timeout = timeout })
+            end
+          end, { load = share, seconds = 25 })
+          assert.is_true(result.failed < 0.01, result.failed)
+          assert.is_true(result.requests < 1.05, result.requests)
+        end
+      )
+    end
+
+    virtually("goes back to the preferred mirror once an overload is over", function()
+      local replies, slow = {}, { delay = 0.2, body = "ok" }
+      local mirrors = three_mirrors(replies)
+      load(mirrors, 100, 2)
+      replies[1], replies[2], replies[3] = slow, slow, slow
+      assert.is_true(load(mirrors, 300, 30)[A] < 150)
+      replies[1], replies[2], replies[3] = GOOD, GOOD, GOOD
+      load(mirrors, 1200, 2)
+      assert.is_true(load(mirrors, 100, 2)[A] >= 95)
     end)
 
     virtually("keeps to a given stagger", function()

@@ -73,7 +73,7 @@ end
 local function failed(self, ticket, seconds, err)
   local deadline = failure.deadline(err)
   if failure.is_overload(deadline or err) then
-    if not deadline or failure.weight(err, seconds, self.latencies) > 0 then
+    if not deadline or failure.weight(err, seconds, self.latencies) == 1 then
       refused(self, seconds, err)
     end
   elseif failure.is_answer(err) and not self.latency:is_shortcut(seconds) then

@@ -44,6 +44,10 @@ function Service:call()
   return self.connections:run(fanout.sleep, self:duration())
 end
 
+local function expect_refusal(err)
+  assert(err.status == 503, err)
+end
+
 -- Keeps `pool` full for `amount.seconds`, or for `amount.calls`. Gives the share of the service's
 -- `throughput` that it got, its mean `latency` over the unloaded one, and the share `refused`.
 function Service:load(pool, amount)
@@ -60,7 +64,7 @@ function Service:load(pool, amount)
       served, waited = served + 1, waited + fanout.now() - started
     end
     return ok, err
-  end, { limit = pool, on_failure = function() end }))
+  end, { limit = pool, on_failure = expect_refusal }))
   return {
     throughput = served / (fanout.now() - began) / (self.capacity / self.latency),
     latency = waited / served / self.latency,

@@ -11,12 +11,12 @@ local FIRST_LIMIT = 4
 local GAIN = 0.8 -- the share of the way to the target that one round goes
 local MOST_GROWTH, MOST_CUT = math.log(3), math.log(1 / 3)
 local FLAT = 0.04 -- a smaller difference in log latency is none
-local JUMP = 0.55 -- an excess that other pools' queues seldom cause
+local JUMP = 0.2 -- other pools' queues seldom take the excess this far past the target
 local PRECISION = 0.04 -- the standard error that rounds aim for
 local FEWEST_SAMPLES, MOST_SAMPLES_PER_SLOT = 8, 4
 local QUEUE_VARIANCE = 0.15 -- a queue by itself spreads latencies this much at most
-local DRIFT = 0.01 -- how far the base may have moved unseen between two dips
-local DIP_SPACING = 16 -- times a dip's length, at least
+local DRIFT = 0.005 -- how far the base may have moved unseen between two dips
+local DIP_SPACING, CLOSE_SPACING, LONGEST_DIP = 80, 12, 3 -- round trips
 
 ---@class fanout.adaptive.Latency
 ---@field limit number
@@ -55,15 +55,19 @@ end
 ---@return number excess
 function Latency:target(level)
   local scale = 1 + math.min(math.sqrt(self.noise), 1)
-  return math.max(0.4 - 0.06 * math.log(level), 0.08) * scale
+  return math.min(math.max(0.9 / math.sqrt(level), 0.08) * scale, 0.55)
 end
 
 ---@private
 ---@param level number
 ---@return integer
 function Latency:samples_needed(level)
-  local hurried = not self.resume and (self.starting or self.calm > 1)
-  local for_noise = hurried and 0 or self.noise / PRECISION ^ 2
+  if self.resume then
+    -- As many round trips for a small pool as for a large one, so that their dips end together.
+    local trips = math.min(1 + 15 * math.sqrt(self.noise), LONGEST_DIP)
+    return math.max(math.ceil(math.floor(level) * trips), 2)
+  end
+  local for_noise = (self.starting or self.calm > 1) and 0 or self.noise / PRECISION ^ 2
   local wanted = math.min(math.max(for_noise, FEWEST_SAMPLES), level * MOST_SAMPLES_PER_SLOT)
   return math.ceil(math.max(wanted, level))
 end
@@ -71,13 +75,12 @@ end
 ---Dips fall on multiples of a power of two of the clock. The pools of one machine therefore dip
 ---together, and each sees the service without the others' queue.
 ---@private
+---@param spacing number round trips, at least
 ---@return number time
-function Latency:dip_time()
-  local half = math.max(self.goal / 2, 1)
-  local trips = 2 + math.min(self.noise / PRECISION ^ 2 / half, MOST_SAMPLES_PER_SLOT)
-  local length = trips * math.exp(self.base + self.noise / 2)
-  local period = 2 ^ math.ceil(math.log(length * DIP_SPACING) / math.log(2))
-  return (math.floor(fanout.now() / period) + 1) * period
+function Latency:dip_time(spacing)
+  local period = 2 ^ math.ceil((self.base + math.log(spacing)) / math.log(2))
+  local epoch = fanout.epoch()
+  return epoch + (math.floor((fanout.now() - epoch) / period) + 1) * period
 end
 
 ---@private
@@ -113,26 +116,24 @@ function Latency:end_dip(reading, variance)
     self.base, self.doubt = reading.mean, variance
   end
   self.goal, self.resume, self.plateau = self.resume, nil, nil
-  self.next_dip = self:dip_time()
-  if change < -JUMP then
-    -- It may not have reached the bottom.
-    self.goal, self.next_dip = reading.level, 0
-  end
+  -- A dip that moves the base may not have reached the bottom, or not have had the others with it.
+  self.next_dip =
+    self:dip_time(math.abs(change) > margin + 2 * FLAT and CLOSE_SPACING or DIP_SPACING)
 end
 
 ---Cuts that leave the latency as it was mean a slower service, or a queue that is someone else's.
 ---More of them would not help either way, so the limit holds until a dip has told which it is.
 ---@private
 ---@param reading fanout.adaptive.Reading
----@param excess number
+---@param beyond number how far the excess is past the target
 ---@param margin number
-function Latency:watch_plateau(reading, excess, margin)
+function Latency:watch_plateau(reading, beyond, margin)
   local plateau = self.plateau
   if not plateau or math.abs(reading.mean - plateau.mean) > FLAT + 2 * margin then
     self.plateau = reading
   elseif reading.level <= math.max(plateau.level * 0.75, 1) then
     self.goal = plateau.level
-    self.next_dip = excess > JUMP + margin and 0 or self.next_dip
+    self.next_dip = beyond > JUMP + margin and 0 or self.next_dip
   end
 end
 
@@ -156,8 +157,11 @@ function Latency:steer(reading, variance)
 
   if room < -(self.starting and 2 or 1) * margin then
     self.goal = math.max(from * math.exp(math.max(GAIN * (room + margin / 2), MOST_CUT)), 1)
+    if self.starting and self.goal < 3 * FIRST_LIMIT then
+      self.next_dip = 0 -- even the first round may have met a queue
+    end
     self.starting = false
-    return self:watch_plateau(reading, excess, margin)
+    return self:watch_plateau(reading, -room, margin)
   end
   local step = GAIN * math.max(room, 0)
   if self.starting and (self.calm > 0 or margin > FLAT) then
@@ -187,7 +191,8 @@ function Latency:learn(reading)
     self:end_dip(reading, variance)
   else
     self:steer(reading, variance)
-    self.next_dip = self.starting and math.huge or math.min(self.next_dip, self:dip_time())
+    self.next_dip = self.starting and math.huge
+      or math.min(self.next_dip, self:dip_time(DIP_SPACING))
   end
   self.last = reading
   self:begin_round()
@@ -202,7 +207,7 @@ function Latency:started(ticket, active, limit)
     if limit >= math.floor(self.limit) and self.last.level * 2 >= self.limit then
       return self:begin_dip()
     end
-    self.next_dip = self:dip_time()
+    self.next_dip = self:dip_time(DIP_SPACING)
   end
   if not self.resume or active <= limit then
     self.round:enter(ticket, active, limit)

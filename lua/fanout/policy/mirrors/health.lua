@@ -1,5 +1,6 @@
 -- What fanout.mirrors has learned: whom to ask first, whom to probe, and when to hedge.
 local Latencies = require("fanout.policy.latencies")
+local Overload = require("fanout.policy.mirrors.overload")
 local failure = require("fanout.policy.failure")
 local fanout = require("fanout")
 
@@ -10,8 +11,6 @@ local PROBE_EVERY = 25 -- calls, so that probes add at most 4% to the load
 local MARGIN = 1.5 -- latencies within this factor are alike
 local NOISE = 0.01 -- and so are all below this many seconds
 local FIRST_HEDGE_DELAY = 0.15
-local HEDGE_SHARE, HEDGE_RESERVE = 0.15, 20 -- more hedges than this mean an overload
-local OVERLOAD_SECONDS = 10
 local OVERLOAD_PATIENCE = 4 -- times the usual hedge delay
 
 ---@class fanout.Mirror
@@ -47,10 +46,9 @@ local OVERLOAD_PATIENCE = 4 -- times the usual hedge delay
 ---@field mirrors fanout.Mirror[]
 ---@field indexes table<fanout.Mirror, integer> replaced by `update`, so that a call can keep its own
 ---@field latencies fanout.policy.Latencies of the winners
+---@field private overload fanout.policy.Overload
 ---@field private spread boolean
 ---@field private calls integer
----@field private hedges_left number
----@field private overloaded_until number
 local Health = {}
 Health.__index = Health
 
@@ -63,8 +61,7 @@ function Health.new(spread)
     latencies = Latencies.new(),
     spread = spread,
     calls = 0,
-    hedges_left = HEDGE_RESERVE,
-    overloaded_until = -math.huge,
+    overload = Overload.new(),
   }, Health)
 end
 
@@ -108,12 +105,6 @@ function Health.is_healthy(mirror)
   return mirror.strikes < UNHEALTHY
 end
 
----@private
----@return boolean
-function Health:is_overloaded()
-  return fanout.now() < self.overloaded_until
-end
-
 ---What asking the mirror is expected to cost when calls are shared out. One that has never answered
 ---is taken to be as fast as any, so that it gets its turn.
 ---@param mirror fanout.Mirror
@@ -130,17 +121,20 @@ end
 ---@return fanout.Mirror[]
 function Health:rank()
   self.calls = self.calls + 1
-  self.hedges_left = math.min(self.hedges_left + HEDGE_SHARE, HEDGE_RESERVE)
-  local order, fastest = {}, math.huge
+  local order, fastest, load = {}, math.huge, 0
   for i, mirror in ipairs(self.mirrors) do
-    order[i] = mirror
+    order[i], load = mirror, load + mirror.load
     if Health.is_healthy(mirror) then
       fastest = math.min(fastest, mirror.latency)
     end
   end
 
   local alike, indexes = math.max(fastest * MARGIN, NOISE), self.indexes
-  local spread = self.spread or self:is_overloaded()
+  local usual = self.latencies:usual()
+  if usual then
+    self.overload:called(load, math.max(usual, NOISE))
+  end
+  local spread = self.spread or self.overload.active
   table.sort(order, function(a, b)
     local x, y = Health.is_healthy(a) and 0 or a.strikes, Health.is_healthy(b) and 0 or b.strikes
     if x == y and spread then
@@ -180,15 +174,13 @@ end
 function Health:hedge_delay()
   local usual = self.latencies:usual()
   local delay = usual and math.max(usual * MARGIN, NOISE) or FIRST_HEDGE_DELAY
-  return self:is_overloaded() and delay * OVERLOAD_PATIENCE or delay
+  return self.overload:holds_hedges() and delay * OVERLOAD_PATIENCE or delay
 end
 
----By its making the delay hedges under a tenth of steady traffic. Many more mean that answers are
----getting slower, and then more requests would only lengthen the queues.
+---Hedges before the first answer say only that the first delay was a guess.
 function Health:hedged()
-  self.hedges_left = math.max(self.hedges_left - 1, 0)
-  if self.hedges_left == 0 and self.latencies:usual() then
-    self.overloaded_until = fanout.now() + OVERLOAD_SECONDS
+  if self.latencies:usual() then
+    self.overload:hedged()
   end
 end
 

@@ -64,6 +64,7 @@ local function ask(call, position)
   local attempt = { mirror = mirror.shown, outcome = "cancelled", elapsed = 0 }
   call.attempts[position] = attempt
   health:asked(mirror)
+  local wins = mirror.won
 
   fanout.defer(function(ok, err)
     attempt.elapsed = fanout.now() - started
@@ -73,7 +74,8 @@ local function ask(call, position)
     elseif not failure.interrupted(err) then
       attempt.outcome, attempt.error, call.failures = "failed", err, call.failures + 1
       health:failed(mirror, err, seconds)
-    elseif position == 1 then
+    elseif position == 1 and mirror.won == wins then
+      -- One that has answered others meanwhile is only busy, and its capacity is needed.
       Health.beaten(mirror, failure.weight(err, seconds, health.latencies))
     end
   end)
