@@ -14,6 +14,7 @@ local outlast = require("fanout.cluster.outlast")
 local FIRST_PAUSE, LONGEST_PAUSE = 0.02, 0.1
 local MOST_DEAD_AT_ONCE = 100
 
+---@class fanout.cluster
 local cluster = {}
 
 ---@class fanout.cluster.Pool
@@ -51,7 +52,7 @@ local check_options = check.options("cluster.pool", {
   timeout = a_duration,
 })
 
----@class (exact) fanout.cluster.Options
+---@class fanout.cluster.Options: fanout.KnownNames
 ---@field name string pools with one name, on one Redis, share their bound
 ---@field limit? integer most calls at once; may be left out if there is a `rate`
 ---@field rate? number most starts a second

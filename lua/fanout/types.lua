@@ -1,10 +1,14 @@
 ---@meta
 -- The types of what the engine implements in C, for editors and the type checker. Never loaded.
 
+---What every options table inherits, so that a name which it lacks is marked as a mistake.
+---@class fanout.KnownNames
+---@field [string] "no such option"
+
 ---@class fanout.Error
 ---@field kind string
 ---@field message string
----@field reason? any of `aborted` and `cancelled`
+---@field reason? any what caused it
 ---@field errors? table<any, any> of `aggregate`, keyed as the input
 ---@field retryable? boolean
 ---@field retry_after? number seconds
@@ -18,9 +22,11 @@
 ---@field stdout? string of `exit`
 ---@field stderr? string of `exit`
 ---@field signal? string of `exit`
+---@field cause? string of `invalid` JSON: what is wrong with the text
+---@field pool? string of `unavailable`: the cluster pool that cannot reach Redis
 ---@field attempts? fanout.Attempt[] of a call to mirrors
 
----@class fanout.WaitOptions
+---@class fanout.WaitOptions: fanout.KnownNames
 ---@field timeout? number seconds
 ---@field signal? fanout.Signal
 
@@ -34,13 +40,13 @@
 ---@field reject fun(self: fanout.Future, err: any): boolean whether this settled it
 ---@field wait fun(self: fanout.Future, opts?: fanout.WaitOptions): any, ...: any
 
----@class fanout.Channel
+---@class fanout.Channel: userdata
 ---@field send fun(self: fanout.Channel, value: any, opts?: fanout.WaitOptions): true?, fanout.Error? waits for room
 ---@field receive fun(self: fanout.Channel, opts?: fanout.WaitOptions): any, any nil once it is closed and empty
 ---@field close fun(self: fanout.Channel, err?: any): boolean whether it was open
 ---@field items fun(self: fanout.Channel): fun(): any an iterator, which raises the error that closed it
 
----@class fanout.Signal
+---@class fanout.Signal: userdata
 ---@field aborted boolean
 ---@field reason any
 ---@field on_abort fun(self: fanout.Signal, listener: fun(reason: any)): fun() returns its remover
@@ -50,11 +56,18 @@
 ---@field signal fanout.Signal
 ---@field abort fun(self: fanout.Controller, reason?: any)
 
----@class fanout.PoolOptions
+---@class fanout.PoolOptions: fanout.KnownNames
 ---@field limit? number most at once; may be left out when there is a rate
 ---@field rate? number starts a second
 ---@field max_queue? number most callers waiting
 ---@field adaptive? boolean finds its own limit, up to `limit`
+
+---@class fanout.PoolSizes: fanout.KnownNames
+---@field limit? number
+---@field rate? number
+
+---@class fanout.DeferOptions: fanout.KnownNames
+---@field timeout? number seconds that the function may take (5)
 
 ---@class fanout.PoolStats
 ---@field limit number
@@ -63,14 +76,26 @@
 ---@field peak integer
 
 ---@class fanout.Pool
----@field run fun(self: fanout.Pool, fn: function, ...: any): any, ...: any
 ---@field map fun(self: fanout.Pool, items: fanout.Entries, fn: fanout.Mapper, opts?: fanout.Options): table?, any, any
----@field resize fun(self: fanout.Pool, limit: number|{ limit?: number, rate?: number })
+---@field resize fun(self: fanout.Pool, limit: number|fanout.PoolSizes)
 ---@field pause fun(self: fanout.Pool, seconds: number) holds starts
 ---@field stats fun(self: fanout.Pool): fanout.PoolStats
+local Pool = {}
+
+---Runs `fn(...)` as a task, in a slot.
+---@generic T
+---@param fn fun(...): T
+---@return T? value
+---@return any ... the failure, or more values
+function Pool:run(fn, ...) end
+
+---A limit of your own.
+---@class fanout.Limit
+---@field run fun(self: any, fn: function, ...: any): ...: any
+---@field stats fun(self: any): { limit: number }
 
 ---@class fanout.Options : fanout.WaitOptions
----@field limit? number|fanout.Pool|fanout.cluster.Pool most entries in flight
+---@field limit? number|fanout.Limit|fanout.Pool|fanout.cluster.Pool most entries in flight
 ---@field stagger? number seconds between starts, cut short by a failure
 ---@field stop? fanout.Signal start nothing more, and let the rest finish
 ---@field on_progress? fun(done: integer, total?: integer)
@@ -91,7 +116,7 @@
 ---@field transfers integer
 ---@field listeners integer
 
----@alias fanout.Entries table|function|fanout.Channel
+---@alias fanout.Entries table|function|userdata
 
 ---@alias fanout.Mapper fun(item: any, key: any): ...: any
 
@@ -103,7 +128,9 @@
 ---@field os fun(...: string): fanout.Signal aborts on a process signal, such as "SIGINT"
 
 ---@class fanout
----@field run fun(fn: function, ...: any): any, ...: any runs `fn` as a task, and waits for it and its children
+---@field run fun<T>(fn: (fun(...): T), ...: any): T, ...: any runs `fn` as a task, and waits for it and its children
+---@field timeout fun<T>(seconds: number, fn: (fun(...): T), ...: any): T?, ...: any
+---@field with fun<T>(signal: fanout.Signal, fn: (fun(...): T), ...: any): T?, ...: any
 ---@field spawn fun(fn: function, ...: any): fanout.Task starts a child of the current task
 ---@field detach fun(fn: function, ...: any): fanout.Task starts a task that outlives its caller
 ---@field sleep fun(seconds: number): true
@@ -111,9 +138,7 @@
 ---@field now fun(): number monotonic seconds
 ---@field epoch fun(): number when the virtual run began, or 0
 ---@field random fun(): number in [0, 1), and the same in every virtual run
----@field timeout fun(seconds: number, fn: function, ...: any): any, ...: any
----@field with fun(signal: fanout.Signal, fn: function, ...: any): any, ...: any
----@field defer fun(fn: fun(ok: boolean, err: any), opts?: { timeout?: number }) calls `fn` when the current task ends
+---@field defer fun(fn: fun(ok: boolean, err: any), opts?: fanout.DeferOptions) calls `fn` when the current task ends
 ---@field future fun(): fanout.Future
 ---@field all fun(entries: fanout.Entries, fn?: fanout.Mapper|fanout.Options, opts?: fanout.Options): table?, any, any every value, or the first failure and its key
 ---@field all_settled fun(entries: fanout.Entries, fn?: fanout.Mapper|fanout.Options, opts?: fanout.Options): table<any, fanout.Outcome>?, any
@@ -132,11 +157,26 @@
 ---@field traceback fun(err: any): string?
 ---@field stats fun(): fanout.Stats
 ---@field dump fun(): string
----@field retry fun(fn: function, opts?: fanout.RetryOptions): any, ...: any
----@field budget fun(opts?: table): fanout.Budget
----@field breaker fun(opts?: table): fanout.Breaker
----@field mirrors fun(urls: string[], opts?: table): fanout.Mirrors
----@field progress fun(label?: string): fun(done: integer, total?: integer)
----@field trace fun(path: string, fn: function, ...: any): any, ...: any
----@field tcp fun(): fanout.Socket
----@field fs table
+local fanout = {}
+
+-- These load at first use, which an editor cannot follow.
+fanout.retry = require("fanout.policy.retry")
+fanout.budget = require("fanout.policy.budget")
+fanout.breaker = require("fanout.policy.breaker")
+fanout.mirrors = require("fanout.policy.mirrors")
+fanout.singleflight = require("fanout.policy.singleflight")
+fanout.process = require("fanout.process")
+fanout.progress = require("fanout.progress")
+fanout.trace = require("fanout.trace")
+fanout.tcp = require("fanout.tcp")
+fanout.fs = require("fanout.fs")
+
+---@class fanout.http.Response
+---@field mirror? string from a set of mirrors: the base URL that won
+---@field attempts? fanout.Attempt[] from a set of mirrors
+
+-- Options that are declared beside their code.
+---@class fanout.http.Options: fanout.KnownNames
+---@class fanout.http.Tls: fanout.KnownNames
+---@class fanout.fs.CreateOptions: fanout.KnownNames
+---@class fanout.StartTlsOptions: fanout.KnownNames

@@ -14,7 +14,9 @@ local function poll(seconds, look)
   if not Store.in_nginx() then
     -- In a script the outermost call waits for detached tasks, but not for timeout signals.
     fanout.signal.timeout(seconds):on_abort(function()
-      return look() or poll(seconds, look)
+      if not look() then
+        poll(seconds, look)
+      end
     end)
     return
   end

@@ -43,7 +43,8 @@ function Store:idle_clients()
     return self.idle
   end
   -- The deferred functions of a request that has died get its `ngx.ctx`, but run in a timer.
-  local context, key = ngx.ctx, ngx.get_phase() == "timer" and self.idle or self
+  local context = ngx.ctx ---@type table
+  local key = ngx.get_phase() == "timer" and self.idle or self
   context[key] = context[key] or {}
   return context[key]
 end

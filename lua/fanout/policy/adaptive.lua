@@ -11,7 +11,7 @@ local map = require("fanout.policy.map")
 local LONGEST_PAUSE = 60
 local FIRST_PACE = 0.05 -- seconds that a call is taken to need, until one has been answered
 
----@class fanout.AdaptivePool
+---@class fanout.AdaptivePool: fanout.Pool
 ---@field package slots fanout.Pool
 ---@field package ceiling number
 ---@field package limit integer
@@ -127,18 +127,17 @@ function Pool:map(items, fn, opts)
 end
 
 ---Sets the ceiling, the rate or both.
----@param sizes number|{ limit?: number, rate?: number }
+---@param sizes number|fanout.PoolSizes
 function Pool:resize(sizes)
   check.argument("pool:resize", "self", self, a_pool)
   if type(sizes) ~= "table" then
     check.argument("pool:resize", "the limit", sizes, check.count)
-    sizes = { limit = sizes }
   end
-  sizes = check_sizes(sizes)
-  if sizes.rate then
-    self.slots:resize({ rate = sizes.rate })
+  local checked = check_sizes(type(sizes) == "table" and sizes or { limit = sizes })
+  if checked.rate then
+    self.slots:resize({ rate = checked.rate })
   end
-  self.ceiling = sizes.limit or self.ceiling
+  self.ceiling = checked.limit or self.ceiling
   apply(self)
 end
 
@@ -155,10 +154,10 @@ function Pool:stats()
   return self.slots:stats()
 end
 
----@param opts fanout.PoolOptions
+---@param given any what `fanout.pool` was given
 ---@return fanout.AdaptivePool
-return function(opts)
-  opts = check_options(opts)
+return function(given)
+  local opts = check_options(given)
   local slots = fanout.pool({ limit = opts.limit, rate = opts.rate, max_queue = opts.max_queue })
   local self = setmetatable({
     slots = slots,

@@ -11,7 +11,7 @@ local ROUNDING = 1e-6 -- ten tenths of a failure must make one
 
 ---@alias fanout.BreakerState "closed" | "open" | "half_open"
 
----@class (exact) fanout.BreakerOptions
+---@class fanout.BreakerOptions: fanout.KnownNames
 ---@field failures? number in a row that open it (5)
 ---@field cooldown? number seconds until it lets a probe through (30)
 ---@field ratio? number it also opens when this share of the window's calls failed

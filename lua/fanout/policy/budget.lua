@@ -3,6 +3,10 @@ local check = require("fanout.check")
 
 local ROUNDING = 1e-9 -- ten deposits of 0.1 must buy an attempt
 
+---@class fanout.BudgetOptions: fanout.KnownNames
+---@field ratio? number extra attempts for each first attempt (0.2)
+---@field reserve? number extra attempts beyond that (10)
+
 ---@class fanout.Budget
 ---@field private ratio number
 ---@field private capacity number
@@ -39,7 +43,7 @@ function Budget:refund()
 end
 
 ---Caps retries and hedges at `ratio` (0.2) of first attempts, plus `reserve` (10).
----@param opts? { ratio?: number, reserve?: number }
+---@param opts? fanout.BudgetOptions
 ---@return fanout.Budget
 return function(opts)
   opts = check_options(opts)

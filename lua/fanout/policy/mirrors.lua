@@ -7,7 +7,7 @@ local fanout = require("fanout")
 local hedge = require("fanout.policy.mirrors.hedge")
 local http = require("fanout.http")
 
----@class (exact) fanout.MirrorsOptions
+---@class fanout.MirrorsOptions: fanout.KnownNames
 ---@field stagger? number a fixed hedge delay, in place of the learned one
 ---@field budget? fanout.Budget pays for each hedge and failover
 ---@field spread? boolean share calls among the healthy mirrors by load and latency
@@ -86,7 +86,7 @@ function Mirrors:get(path, opts)
   check.argument("mirrors:get", "self", self, a_set)
   check.argument("mirrors:get", "path", path, check.string)
   opts = type(opts) == "table" and opts or {}
-  http.check("mirrors:get", opts)
+  http.check("mirrors:get", opts --[[@as table]])
   local label, err = read_path("mirrors:get", path)
   if not label then
     return nil, err

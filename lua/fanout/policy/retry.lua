@@ -4,7 +4,7 @@ local check = require("fanout.check")
 local failure = require("fanout.policy.failure")
 local fanout = require("fanout")
 
----@class (exact) fanout.RetryOptions
+---@class fanout.RetryOptions: fanout.KnownNames
 ---@field attempts? number in all (3)
 ---@field delay? number before the second attempt (0.1); it doubles each time
 ---@field max_delay? number (10, or `delay` if that is longer)

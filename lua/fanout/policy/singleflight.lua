@@ -6,7 +6,7 @@ local check = require("fanout.check")
 local fanout = require("fanout")
 
 ---@class fanout.policy.Flight
----@field task fanout.Task returns what `pcall` would, packed
+---@field task? fanout.Task returns what `pcall` would, packed
 ---@field callers integer
 ---@field outer? fanout.policy.Flight the run from which it was started
 
