@@ -33,7 +33,7 @@ fo_thread *fo_thread_new(lua_State *L, fo_executor *executor) {
   lua_pushthread(L);
   thread->ref = fo_ref_take(L, nginx->engine, -1);
   lua_pop(L, 1);
-  fo_nginx_index(L, nginx, L, thread);
+  fo_index_add(&nginx->threads_by_address, &thread->entry, L);
   return thread;
 }
 
@@ -42,7 +42,7 @@ void fo_thread_free(fo_thread *thread) {
   /* If only the driver was killed, the others wake to find no record, unwind and return. */
   if (thread != thread->executor->driver && !nginx->engine->binding.closed)
     fo_thread_post(thread);
-  fo_nginx_unindex(nginx, thread->L, thread);
+  fo_index_remove(&nginx->threads_by_address, &thread->entry);
   fo_ref_drop(nginx->engine, &thread->ref);
   fo_ref_drop(nginx->engine, &thread->coroutine_ref);
   fo_list_remove(&thread->duty);
@@ -65,7 +65,7 @@ void fo_threads_free_spare(fo_nginx *nginx) {
 /* The nearest thread with a task among those that spawned or resumed the coroutine, or NULL. */
 static fo_thread *enclosing_thread(fo_nginx *nginx, const fo_ngx_coroutine *coroutine) {
   while ((coroutine = fo_ngx_parent(coroutine))) {
-    fo_thread *thread = fo_nginx_find(nginx, fo_ngx_thread(coroutine));
+    fo_thread *thread = fo_thread_find(nginx, fo_ngx_thread(coroutine));
     if (thread && thread->task)
       return thread;
   }
@@ -84,7 +84,7 @@ static bool is_light_thread(lua_State *L, fo_nginx *nginx, lua_State *coroutine)
 }
 
 fo_thread *fo_thread_of(lua_State *L, fo_nginx *nginx) {
-  fo_thread *thread = fo_nginx_find(nginx, L);
+  fo_thread *thread = fo_thread_find(nginx, L);
   if (thread)
     return thread;
   fo_ngx_coroutine *coroutine = fo_ngx_running(&nginx->ngx, nginx->ngx.request_of(L));
@@ -142,7 +142,7 @@ void fo_thread_sleep(lua_State *L, fo_thread *thread) {
 }
 
 fo_executor *fo_executor_new(lua_State *L, fo_nginx *nginx, fo_root *root) {
-  fo_executor *executor = malloc(sizeof *executor);
+  fo_executor *executor = fo_alloc(nginx->engine, sizeof *executor);
   if (!executor) {
     fo_root_abandon(root);
     fo_raise_no_memory(L);
@@ -199,7 +199,7 @@ void fo_executor_free(fo_executor *executor) {
   nginx->callerless -= executor->caller == FO_CALLER_NONE;
   fo_list_remove(&executor->link);
   fo_list_remove(&executor->postponed);
-  free(executor);
+  fo_free(nginx->engine, executor, sizeof *executor);
 }
 
 bool fo_executor_may_go_on(fo_executor *executor) {

@@ -36,7 +36,7 @@ static void enter(lua_State *L, fo_engine *engine) {
   attach(L, nginx);
   /* After ngx.exec, the request's next handler may need what its last one held. */
   fo_request_record *record =
-      lua_isyieldable(L) ? fo_nginx_find(nginx, nginx->ngx.request_of(L)) : NULL;
+      lua_isyieldable(L) ? fo_request_find(nginx, nginx->ngx.request_of(L)) : NULL;
   if (record)
     fo_executors_check_request(record);
 }
@@ -106,6 +106,8 @@ static void close_host(fo_engine *engine) {
     fo_threads_free_spare(nginx);
     if (nginx->probe)
       nginx->ngx.semaphore_free(nginx->probe);
+    fo_index_free(&nginx->threads_by_address);
+    fo_index_free(&nginx->requests_by_address);
     free(nginx);
   }
 }
@@ -280,12 +282,10 @@ static int set_up(lua_State *L) {
 static void create(lua_State *L, fo_engine *engine) {
   fo_nginx made = {.engine = engine, .next_check = FO_NEVER};
   fo_ngx_load(L, &made.ngx, &fo_request_hooks);
-  lua_newtable(L);
   made.own_thread = lua_newthread(L);
   made.ngx.set_request(made.own_thread, NULL);
-  made.index = fo_ref_take(L, engine, -2);
   made.own_thread_ref = fo_ref_take(L, engine, -1);
-  lua_pop(L, 2);
+  lua_pop(L, 1);
   fo_nginx *nginx = malloc(sizeof *nginx);
   if (!nginx)
     fo_raise_no_memory(L);

@@ -3,32 +3,6 @@
 
 #include "host/nginx/state.h"
 
-void *fo_nginx_find(fo_nginx *nginx, void *address) {
-  lua_State *L = nginx->engine->binding.scratch;
-  fo_ref_push(L, nginx->index);
-  lua_pushlightuserdata(L, address);
-  lua_rawget(L, -2);
-  void *record = lua_touserdata(L, -1);
-  lua_pop(L, 2);
-  return record;
-}
-
-void fo_nginx_index(lua_State *L, fo_nginx *nginx, void *address, void *record) {
-  fo_ref_push(L, nginx->index);
-  lua_pushlightuserdata(L, address);
-  if (record)
-    lua_pushlightuserdata(L, record);
-  else
-    lua_pushnil(L);
-  lua_rawset(L, -3);
-  lua_pop(L, 1);
-}
-
-void fo_nginx_unindex(fo_nginx *nginx, void *address, void *record) {
-  if (fo_nginx_find(nginx, address) == record)
-    fo_nginx_index(nginx->engine->binding.scratch, nginx, address, NULL);
-}
-
 void fo_nginx_push(lua_State *L, fo_nginx *nginx, const char *name) {
   fo_ref_push(L, nginx->lua_half);
   lua_getfield(L, -1, name);
@@ -86,7 +60,7 @@ void fo_request_watch_raiser(lua_State *L, fo_nginx *nginx, lua_State *thread) {
 static void forget(fo_request_record *record) {
   fo_nginx *nginx = record->nginx;
   fo_resources_close(&record->resources);
-  fo_nginx_unindex(nginx, record->request, record);
+  fo_index_remove(&nginx->requests_by_address, &record->entry);
   fo_ref_drop(nginx->engine, &record->raiser_ref);
   fo_list_remove(&record->link);
   record->nginx = NULL;
@@ -125,13 +99,13 @@ static fo_request_record *add_record(lua_State *L, fo_nginx *nginx, fo_ngx_reque
   fo_list_append(&nginx->requests, &record->link);
   cleanup->handler = request_ended;
   cleanup->data = record;
-  fo_nginx_index(L, nginx, request, record);
+  fo_index_add(&nginx->requests_by_address, &record->entry, request);
   return record;
 }
 
 fo_request_record *fo_request_record_of(lua_State *L, fo_nginx *nginx) {
   fo_ngx_request *request = fo_nginx_request(L, nginx);
-  fo_request_record *record = fo_nginx_find(nginx, request);
+  fo_request_record *record = fo_request_find(nginx, request);
   if (!record)
     record = add_record(L, nginx, request);
   record->context = *fo_ngx_context_of(&nginx->ngx, request);
@@ -142,7 +116,7 @@ fo_request_record *fo_request_record_of(lua_State *L, fo_nginx *nginx) {
 static fo_request_record *find_record(fo_ngx_request *request) {
   FO_EACH(link, &fo_nginx_engines) {
     fo_nginx *nginx = FO_CONTAINER(link, fo_nginx, link);
-    fo_request_record *record = fo_nginx_find(nginx, request);
+    fo_request_record *record = fo_request_find(nginx, request);
     if (record && record->context == *fo_ngx_context_of(&nginx->ngx, request))
       return record;
   }

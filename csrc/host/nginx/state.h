@@ -9,6 +9,7 @@
 #define FO_NGINX_STATE_H
 
 #include "host/nginx/abi.h"
+#include "host/nginx/index.h"
 
 typedef struct fo_executor fo_executor;
 
@@ -22,7 +23,7 @@ typedef struct fo_nginx {
   fo_link undriven;      /* executors that wait for a timer, oldest first */
   fo_link spare_threads; /* records */
   int callerless;        /* executors */
-  fo_ref index;          /* a table from the address of a thread or a request to its record */
+  fo_index threads_by_address, requests_by_address;
   fo_ref lua_half;       /* a table of the functions that C calls */
   lua_State *own_thread; /* for running Lua when nginx has called C */
   fo_ref own_thread_ref;
@@ -35,6 +36,7 @@ typedef struct fo_nginx {
 
 /* What ends with a request. nginx's cleanup of the request frees it. */
 typedef struct fo_request_record {
+  fo_index_entry entry;
   fo_link link;    /* in the engine's part */
   fo_nginx *nginx; /* NULL once the engine has closed */
   fo_ngx_request *request;
@@ -53,6 +55,7 @@ typedef enum fo_thread_state {
 } fo_thread_state;
 
 typedef struct fo_thread {
+  fo_index_entry entry;
   fo_link member; /* among its executor's task threads */
   fo_link duty;   /* among those that are idle, running, suspect or ended */
   fo_executor *executor;
@@ -106,6 +109,14 @@ static inline fo_ngx_request *fo_nginx_request(lua_State *L, const fo_nginx *ngi
   return request ? request : nginx->hidden;
 }
 
+static inline fo_thread *fo_thread_find(fo_nginx *nginx, const lua_State *L) {
+  return fo_index_find(&nginx->threads_by_address, L);
+}
+
+static inline fo_request_record *fo_request_find(fo_nginx *nginx, const fo_ngx_request *request) {
+  return fo_index_find(&nginx->requests_by_address, request);
+}
+
 static inline bool fo_nginx_attached(const fo_nginx *nginx) {
   return fo_list_linked(&nginx->link);
 }
@@ -134,12 +145,6 @@ bool fo_nginx_slice_spent(void);
 /* Requests (request.c). */
 
 extern const fo_ngx_hooks fo_request_hooks;
-
-void *fo_nginx_find(fo_nginx *nginx, void *address);
-void fo_nginx_index(lua_State *L, fo_nginx *nginx, void *address, void *record);
-
-/* Removes the entry, unless it has been replaced. */
-void fo_nginx_unindex(fo_nginx *nginx, void *address, void *record);
 
 /* Pushes a function of the Lua half. */
 void fo_nginx_push(lua_State *L, fo_nginx *nginx, const char *name);

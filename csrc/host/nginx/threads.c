@@ -159,7 +159,7 @@ static int launch(lua_State *L) {
 }
 
 static int task_returned(lua_State *L) {
-  fo_thread *thread = fo_nginx_find(fo_nginx_of(fo_engine_of(L)), L);
+  fo_thread *thread = fo_thread_find(fo_nginx_of(fo_engine_of(L)), L);
   if (thread)
     fo_task_returned(L, fo_thread_take_task(thread), lua_gettop(L));
   return find_work(L, thread);
@@ -226,7 +226,7 @@ static int drive(lua_State *L) {
 
 /* thread_gone(thread, died): the driver killed it, or found it dead. */
 static int thread_gone(lua_State *L) {
-  fo_thread *thread = fo_nginx_find(executor_of_driver(L)->nginx, lua_tothread(L, 1));
+  fo_thread *thread = fo_thread_find(executor_of_driver(L)->nginx, lua_tothread(L, 1));
   fo_task *task = fo_thread_take_task(thread);
   thread->state = FO_THREAD_STOPPED;
   fo_thread_free(thread);
