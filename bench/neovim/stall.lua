@@ -1,5 +1,6 @@
 -- Runs in Neovim: keeps 200 requests in flight, and prints the longest time, in milliseconds, that
 -- the editor's loop was held meanwhile.
+local vim = rawget(_G, "vim")
 local uv = vim.uv or vim.loop
 local fanout = require("fanout")
 local http = require("fanout.http")

@@ -4,19 +4,20 @@ local engine = require("fanout.internal.engine")
 local c = require("fanout.core").luv
 
 --- The part of luv's module that is used.
----@class fanout.Luv
+---@class fanout.LuvModule
 ---@field new_poll fun(fd: integer): table
 
+---@class fanout.luv
 local luv = {}
 
 --- How long quitting Neovim waits for cancelled tasks to clean up.
 local QUIT_PATIENCE_MS = 5000
 
----@type fanout.Luv?
+---@type fanout.LuvModule?
 local attached
 
 --- Neovim's global, if this is the loop of its main thread.
----@param uv fanout.Luv
+---@param uv fanout.LuvModule
 ---@return table?
 local function neovim_of(uv)
   local vim = rawget(_G, "vim")
@@ -24,7 +25,7 @@ local function neovim_of(uv)
 end
 
 --- From now on `fanout.detach` returns at once, and its task runs as the loop of `uv` turns.
----@param uv fanout.Luv luv's module, or Neovim's `vim.uv`
+---@param uv fanout.LuvModule luv's module, or Neovim's `vim.uv`
 function luv.attach(uv)
   if not c then
     engine.misuse("fanout.luv.attach: under nginx, tasks run in nginx's own loop")

@@ -37,10 +37,13 @@ local SERVER = [[
       if ngx.var.arg_by == "detach" then
         fanout.detach(tell, ending)
       else
+        local deferred = fanout.future()
         ngx.thread.spawn(fanout.run, function(who)
           fanout.defer(function() tell(who) end, { timeout = 60 })
+          deferred:resolve()
           fanout.sleep(60)
         end, ending)
+        deferred:wait()
       end
       finish()
     }

@@ -64,6 +64,7 @@ struct fo_ngx_coroutine { /* ngx_http_lua_co_ctx_t */
   void *data;
   lua_State *thread;
   fo_ngx_coroutine *parent;
+  void *zombies; /* a list of the light threads of its own that have ended */
 };
 
 /* What all the Lua states of the process share. */
@@ -219,4 +220,14 @@ fo_ngx_coroutine *fo_ngx_parent(const fo_ngx_coroutine *coroutine) {
 
 lua_State *fo_ngx_thread(const fo_ngx_coroutine *coroutine) {
   return coroutine->thread;
+}
+
+void fo_ngx_move_zombies(fo_ngx_coroutine *to, fo_ngx_coroutine *from) {
+  assert(!to->zombies);
+  to->zombies = from->zombies;
+  from->zombies = NULL;
+}
+
+bool fo_ngx_has_zombies(const fo_ngx_coroutine *coroutine) {
+  return coroutine->zombies != NULL;
 }

@@ -76,4 +76,10 @@ fo_ngx_coroutine *fo_ngx_parent(const fo_ngx_coroutine *coroutine);
 /* Freed, if the coroutine has ended. */
 lua_State *fo_ngx_thread(const fo_ngx_coroutine *coroutine);
 
+/* A zombie is a light thread that has ended and has not been waited for. ngx_lua frees those of a
+ * thread that returns, but those of one that is killed keep the request from ever ending. `to` must
+ * have none, and spawn none. */
+bool fo_ngx_has_zombies(const fo_ngx_coroutine *coroutine);
+void fo_ngx_move_zombies(fo_ngx_coroutine *to, fo_ngx_coroutine *from);
+
 #endif

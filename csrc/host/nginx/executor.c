@@ -28,6 +28,7 @@ fo_thread *fo_thread_new(lua_State *L, fo_executor *executor) {
   if (!thread)
     fo_raise_no_memory(L);
   *thread = (fo_thread){.executor = executor, .L = L, .semaphore = thread->semaphore};
+  thread->coroutine = fo_ngx_running(&nginx->ngx, nginx->ngx.request_of(L));
   fo_list_init(&thread->duty);
   fo_list_append(&executor->threads, &thread->member);
   lua_pushthread(L);
@@ -44,7 +45,7 @@ void fo_thread_free(fo_thread *thread) {
     fo_thread_post(thread);
   fo_index_remove(&nginx->threads_by_address, &thread->entry);
   fo_ref_drop(nginx->engine, &thread->ref);
-  fo_ref_drop(nginx->engine, &thread->coroutine_ref);
+  fo_ref_drop(nginx->engine, &thread->nested_ref);
   fo_list_remove(&thread->duty);
   fo_list_remove(&thread->member);
   /* A semaphore that has a post on its way is the last to be used again. */
@@ -167,7 +168,7 @@ void fo_executor_set_driver(lua_State *L, fo_executor *executor) {
   fo_list_remove(&executor->link);
   fo_list_prepend(&record->executors, &executor->link);
 
-  const fo_ngx_coroutine *coroutine = fo_ngx_running(&nginx->ngx, record->request);
+  const fo_ngx_coroutine *coroutine = executor->driver->coroutine;
   /* A thread that has returned would hang the request if its parent were then killed, and the only
    * parent that cannot be killed is the handler's own thread. */
   executor->early_returns = fo_ngx_parent(coroutine) ? 0 : MOST_EARLY_RETURNS;

@@ -193,23 +193,28 @@ static int in_request(lua_State *L) {
   return status == LUA_OK ? lua_gettop(L) : lua_error(L);
 }
 
-/* detach(fn, ...) returns the task, its executor, which needs a timer, and how many have no caller;
- * or nothing when the standalone host is in charge. */
+/* detach(fn, ...) returns the task, and if that needs a timer its executor and how many have no
+ * caller; or nothing when the standalone host is in charge. */
 static int detach(lua_State *L) {
   fo_engine *engine = fo_engine_of(L);
   fo_nginx *nginx = fo_nginx_of(engine);
   if (is_standalone(nginx))
     return 0;
   fo_ngx_request *request = fo_nginx_request(L, nginx);
-  if (!request)
-    fo_misuse(L, "fanout.detach: nginx cannot start a timer outside a request, as in a listener "
-                 "that a timeout called");
-  if (!fo_ngx_closures_survive(&nginx->ngx, request))
+  /* A callback that a timeout led to has no request, and nginx starts a timer only for one. */
+  fo_request_record *lender = request ? NULL : fo_request_any(nginx);
+  if (!request && !lender)
+    fo_misuse(L, "fanout.detach: nginx cannot start a timer while no request uses fanout");
+  if (!fo_ngx_closures_survive(&nginx->ngx, request ? request : lender->request))
     fo_misuse(L, "fanout.detach: in this nginx a closure can read another request's locals; put "
                  "`lua_thread_cache_max_entries 0;` in the http block");
   attach(L, nginx);
   fo_executor *executor = fo_executor_new(L, nginx, fo_detach(L, engine, NULL));
   fo_executor_await_timer(executor);
+  if (lender) {
+    fo_executor_start_timer(executor, lender);
+    return 1;
+  }
   lua_pushlightuserdata(L, executor);
   lua_pushinteger(L, nginx->callerless);
   return 3;

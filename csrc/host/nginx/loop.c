@@ -74,8 +74,8 @@ static void check_executors(fo_nginx *nginx) {
     link = link->next;
     fo_executor_check(root->host_state);
   }
-  if (!fo_list_empty(&nginx->requests))
-    fo_executors_retry_timers(FO_CONTAINER(nginx->requests.next, fo_request_record, link));
+  if (fo_request_any(nginx))
+    fo_executors_retry_timers(fo_request_any(nginx));
   if (!fo_list_empty(roots))
     fo_nginx_check_within(nginx, period < LONGEST_CHECK_PERIOD ? period : LONGEST_CHECK_PERIOD);
 }

@@ -39,6 +39,17 @@ static int start_timer(lua_State *L) {
   return 0;
 }
 
+static int keep_context(lua_State *L) {
+  fo_nginx_push(L, fo_nginx_of(fo_engine_of(L)), "keep_context");
+  lua_pushvalue(L, 1);
+  lua_call(L, 1, 0);
+  return 0;
+}
+
+bool fo_executor_start_timer(fo_executor *executor, fo_request_record *record) {
+  return fo_nginx_call(executor->nginx, record, record->context, start_timer, executor);
+}
+
 /* Leaves the root ended, or in need of a driver. */
 static int unwind(lua_State *L) {
   fo_executor *executor = lua_touserdata(L, 1);
@@ -67,6 +78,7 @@ void fo_executor_orphan(fo_executor *executor) {
   } else if (fo_root_ended(root)) {
     fo_root_close(root, NULL);
   } else if (fo_ngx_closures_survive(&nginx->ngx, record->request)) {
+    fo_nginx_call(nginx, record, context, keep_context, executor);
     fo_nginx_call(nginx, record, context, start_timer, executor);
   } else {
     fo_nginx_call(nginx, record, context, report_lost_cleanup, NULL);
@@ -112,8 +124,7 @@ void fo_executors_retry_timers(fo_request_record *record) {
   fo_time overdue = fo_list_empty(undriven) ? 0 : fo_system_time() - TIMER_PATIENCE;
   while (!fo_list_empty(undriven)) {
     fo_executor *oldest = FO_CONTAINER(undriven->next, fo_executor, link);
-    if (oldest->undriven_since > overdue ||
-        !fo_nginx_call(record->nginx, record, record->context, start_timer, oldest))
+    if (oldest->undriven_since > overdue || !fo_executor_start_timer(oldest, record))
       return;
   }
 }

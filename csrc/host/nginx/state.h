@@ -61,8 +61,10 @@ typedef struct fo_thread {
   fo_executor *executor;
   fo_task *task;
   lua_State *L;
+  fo_ngx_coroutine *coroutine;
   fo_ref ref;
-  fo_ref coroutine_ref; /* one of the task's own that is asleep, which ngx_lua does not anchor */
+  fo_ref
+      nested_ref; /* a coroutine of the task's own that is asleep, which ngx_lua does not anchor */
   fo_ngx_semaphore *semaphore;
   fo_thread_state state;
 } fo_thread;
@@ -115,6 +117,12 @@ static inline fo_thread *fo_thread_find(fo_nginx *nginx, const lua_State *L) {
 
 static inline fo_request_record *fo_request_find(fo_nginx *nginx, const fo_ngx_request *request) {
   return fo_index_find(&nginx->requests_by_address, request);
+}
+
+static inline fo_request_record *fo_request_any(fo_nginx *nginx) {
+  return fo_list_empty(&nginx->requests)
+             ? NULL
+             : FO_CONTAINER(nginx->requests.next, fo_request_record, link);
 }
 
 static inline bool fo_nginx_attached(const fo_nginx *nginx) {
@@ -210,6 +218,9 @@ void fo_executors_check_request(fo_request_record *record);
 /* Does so if its driver is gone, and otherwise has its running threads looked at. No Lua may be
  * running. */
 void fo_executor_check(fo_executor *executor);
+
+/* Asks for a timer in that request, which need not be running. */
+bool fo_executor_start_timer(fo_executor *executor, fo_request_record *record);
 
 /* Asks again, in that request, for the timers that nginx has refused or dropped. */
 void fo_executors_retry_timers(fo_request_record *record);

@@ -25,7 +25,7 @@ int fo_thread_suspend(lua_State *L, fo_thread *thread) {
     return FO_PARK_COLLECT;
   if (L != thread->L) {
     lua_pushthread(L);
-    fo_ref_set(L, engine, &thread->coroutine_ref, -1);
+    fo_ref_set(L, engine, &thread->nested_ref, -1);
     lua_pop(L, 1);
   }
   fo_thread_sleep(L, thread);
@@ -89,7 +89,7 @@ static int collect(lua_State *L) {
     return tell(L, fo_thread_suspend(L, thread));
   if (L != thread->L && fo_task_cancelled(task))
     return stop(L, thread);
-  fo_ref_drop(fo_task_engine(task), &thread->coroutine_ref);
+  fo_ref_drop(fo_task_engine(task), &thread->nested_ref);
   fo_task_resume(task);
   int count = fo_wait_collect(L, task);
   hand_over(thread);
@@ -224,16 +224,26 @@ static int drive(lua_State *L) {
   return tell(L, FO_PARK_YIELD);
 }
 
-/* thread_gone(thread, died): the driver killed it, or found it dead. */
+/* thread_gone(thread, died): the driver killed it, or found it dead. Returns what take_zombies
+ * needs, if it has left any. */
 static int thread_gone(lua_State *L) {
   fo_thread *thread = fo_thread_find(executor_of_driver(L)->nginx, lua_tothread(L, 1));
   fo_task *task = fo_thread_take_task(thread);
+  fo_ngx_coroutine *gone = thread->coroutine;
   thread->state = FO_THREAD_STOPPED;
   fo_thread_free(thread);
   fo_task_lost(L, task,
                lua_toboolean(L, 2) ? "fanout: an error inside coroutine.wrap ended the task's "
                                      "light thread; nginx's error log has the message"
                                    : NULL);
+  lua_pushlightuserdata(L, gone);
+  return fo_ngx_has_zombies(gone);
+}
+
+/* For a new light thread, which frees them by returning. */
+static int take_zombies(lua_State *L) {
+  const fo_ngx *ngx = &fo_nginx_of(fo_engine_of(L))->ngx;
+  fo_ngx_move_zombies(fo_ngx_running(ngx, ngx->request_of(L)), lua_touserdata(L, 1));
   return 0;
 }
 
@@ -268,6 +278,7 @@ void fo_nginx_open_threads(lua_State *L, fo_engine *engine) {
                                           {"task_returned", task_returned, false},
                                           {"thread_gone", thread_gone, false},
                                           {"retry_kill", retry_kill, false},
+                                          {"take_zombies", take_zombies, false},
                                           {"finish", finish, false},
                                           {0}};
   static const struct {

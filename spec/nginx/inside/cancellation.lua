@@ -211,6 +211,22 @@ describe("a task cancelled in nginx's own API", function()
     assert.same({ "ended", { "thread" } }, { body, events })
   end)
 
+  it("lets its request end when it left finished light threads unwaited itself", function()
+    local body = site.call(function()
+      lose(function()
+        ngx.thread.wait(ngx.thread.spawn(note, "waited"))
+        ngx.thread.spawn(note, "unwaited")
+        ngx.thread.spawn(function()
+          ngx.sleep(0.05)
+          note("later")
+        end)
+        site.stall(tag)
+      end)
+      ngx.print("ended")
+    end)
+    assert.same({ "ended", { "waited", "unwaited", "later" } }, { body, events })
+  end)
+
   it("fails with a timeout when a deferred function blocks there for too long", function()
     kit.fails(
       "timeout",

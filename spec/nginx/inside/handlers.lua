@@ -58,6 +58,20 @@ describe("a listener", function()
     assert.equal("value", task:wait())
   end)
 
+  it("may detach a task when a timeout calls it, and lends it no ngx.ctx", function()
+    local task
+    ngx.ctx.secret = true
+    fanout.signal.timeout(0.001):on_abort(function()
+      task = fanout.detach(function()
+        return next(ngx.ctx) == nil
+      end)
+    end)
+    site.await("the listener", function()
+      return task
+    end)
+    assert.is_true(task:wait())
+  end)
+
   it("cannot write to the client of the request that aborts", function()
     local controller = fanout.controller()
     controller.signal:on_abort(function()

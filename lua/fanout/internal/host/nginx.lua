@@ -13,6 +13,7 @@ local host = {}
 
 c.set_up({
   start_timer = timers.insist,
+  keep_context = timers.keep_context,
 
   ---@return boolean
   in_live_request = function()
@@ -74,8 +75,8 @@ function host.detacher(engine)
   local detach_here = standalone.detacher(engine)
   return function(fn, ...)
     local task, executor, callerless = c.detach(fn, ...)
-    if not task then
-      return detach_here(fn, ...)
+    if not executor then
+      return task or detach_here(fn, ...)
     end
     local called, started, reason = pcall(c.in_request, timers.start, executor, callerless)
     if called and started then

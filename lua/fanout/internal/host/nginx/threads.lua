@@ -40,6 +40,22 @@ local function start_behind_driver()
   return run_tasks(next_task())
 end
 
+---@param parent lightuserdata
+local function take_zombies(parent)
+  c.take_zombies(parent)
+end
+
+--- For a thread that did not return. Light threads that its tasks spawned and never waited for
+--- would hang the request.
+---@param thread thread
+---@param died boolean whether of an error
+local function forget(thread, died)
+  local parent = c.thread_gone(thread, died)
+  if parent then
+    wait(spawn(take_zombies, parent))
+  end
+end
+
 --- Looks at a thread whose task is blocked in nginx's own API.
 ---@param thread thread
 ---@param cancelled boolean
@@ -48,11 +64,11 @@ local function inspect(thread, cancelled, stopped)
   local status = coroutine.status(thread) --[[@as string]]
   if status == "zombie" then
     wait(thread)
-    c.thread_gone(thread, true)
+    forget(thread, true)
   elseif cancelled then
     -- A kill leaves a nested coroutine's operation pending, which crashes the worker when it ends.
     if (stopped or status ~= "normal") and ngx.thread.kill(thread) then
-      c.thread_gone(thread, false)
+      forget(thread, false)
     else
       c.retry_kill()
     end

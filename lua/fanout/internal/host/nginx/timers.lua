@@ -212,12 +212,17 @@ function timers.start(executor, callerless)
   return started, reason
 end
 
---- For a root that must run, whether its request has just died or its timer is overdue. If nginx
---- refuses, C comes here again.
+--- Has a root's timer take over the `ngx.ctx` of its request, which has just died.
+---@param executor lightuserdata
+function timers.keep_context(executor)
+  waiting[executor] = { executor = executor, ctx = ngx.ctx }
+end
+
+--- For a root that nobody can be told has no timer. If nginx refuses, C comes here again.
 ---@param executor lightuserdata
 ---@param callerless integer
 function timers.insist(executor, callerless)
-  waiting[executor] = waiting[executor] or { executor = executor, ctx = ngx.ctx }
+  waiting[executor] = waiting[executor] or { executor = executor }
   start(waiting[executor], callerless)
 end
 
