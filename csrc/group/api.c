@@ -127,11 +127,23 @@ static fo_ref anchor(lua_State *L, fo_group *group, int index) {
   return index ? fo_ref_take(L, group->engine, index) : 0;
 }
 
+static bool is_member(lua_State *L, const char *set, int index) {
+  lua_getfield(L, LUA_REGISTRYINDEX, set);
+  lua_pushvalue(L, index);
+  lua_rawget(L, -2);
+  bool found = lua_toboolean(L, -1);
+  lua_pop(L, 2);
+  return found;
+}
+
 static int start(lua_State *L, const call_plan *plan) {
+  bool direct =
+      plan->function && !plan->custom_limit && is_member(L, FO_DIRECT_MAPPERS, plan->function);
   fo_task *owner = fo_wait_prepare(L, fo_engine_of(L), plan->call);
   fo_refs_reserve(L, fo_task_engine(owner), FO_WAIT_REFS + (int)plan->shape.watched);
   fo_group *group = fo_group_new(L, owner, plan->call, plan->rule);
   group->input = plan->input;
+  group->direct = direct;
   group->total = plan->shape.count;
   group->quorum = plan->quorum;
   group->limit = plan->limit;
@@ -161,12 +173,8 @@ static int start(lua_State *L, const call_plan *plan) {
 
 /* Those of pairs and ipairs need arguments that an iterator is never given. */
 static void refuse_table_iterator(lua_State *L, const call_plan *plan) {
-  lua_getfield(L, LUA_REGISTRYINDEX, FO_TABLE_ITERATORS);
-  lua_pushvalue(L, plan->entries);
-  lua_rawget(L, -2);
-  if (lua_toboolean(L, -1))
+  if (is_member(L, FO_TABLE_ITERATORS, plan->entries))
     fo_misuse(L, "%s: pass the table itself, not pairs or ipairs of it", plan->call);
-  lua_pop(L, 2);
 }
 
 /* The entries are at `plan->entries`, followed by the function, if any, and the options. */
@@ -312,4 +320,8 @@ void fo_combinators_open(lua_State *L, fo_engine *engine) {
                                           {"with_context", with_context, true},
                                           {0}};
   fo_bind(L, engine, functions);
+  lua_newtable(L);
+  lua_pushvalue(L, -1);
+  lua_setfield(L, LUA_REGISTRYINDEX, FO_DIRECT_MAPPERS);
+  lua_setfield(L, -2, "direct_mappers");
 }

@@ -74,6 +74,12 @@ static int push_arguments(lua_State *L, fo_task *entry) {
   return count + 2;
 }
 
+/* The scripted network, which only virtual time has, runs Lua in the middle of a request. */
+static bool is_direct(fo_task *entry) {
+  const fo_group *group = fo_group_of(entry);
+  return group->direct && !fo_clock_virtual(group->engine);
+}
+
 /* An item that came from an iterator would be lost if it did not run. */
 static bool withdrawn(fo_task *entry) {
   fo_group *group = fo_group_of(entry);
@@ -329,6 +335,7 @@ static void unblocked(fo_task *task) {
 const fo_role fo_entry_role = {.push_function = push_function,
                                .push_arguments = push_arguments,
                                .withdrawn = withdrawn,
+                               .is_direct = is_direct,
                                .ended = fo_entry_ended,
                                .dropped = fo_member_free,
                                .origin = fo_group_origin,

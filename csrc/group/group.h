@@ -111,6 +111,7 @@ struct fo_group {
   fo_ref on_progress;
   fo_delivery delivery;
 
+  bool direct; /* `function` needs no thread */
   bool virtual_time;
   bool skipped;  /* `stop` kept an entry from starting */
   bool accepted; /* by the pool, whose max_queue no longer applies */

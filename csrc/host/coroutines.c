@@ -112,7 +112,8 @@ void fo_coroutines_step(lua_State *L, fo_task *task) {
   if (fo_task_step_inline(L, task))
     return;
   if (task->state == FO_TASK_QUEUED) {
-    start(L, engine, task);
+    if (!fo_task_launch_direct(L, task))
+      start(L, engine, task);
     return;
   }
   fo_task_resume(task);

@@ -5,7 +5,7 @@
 static void take_effect(fo_task *task) {
   if (task->state == FO_TASK_WAITING || task->state == FO_TASK_WOKEN)
     fo_wait_interrupt(task);
-  else if (task->state == FO_TASK_RUNNING && task->root->host_state)
+  else if (task->state == FO_TASK_RUNNING && task->root->host_state && !task->direct)
     fo_task_engine(task)->host->interrupt(task);
   for (fo_hook *hook = task->hooks; hook && !task->failed_itself; hook = hook->next)
     if (hook->kind->cancelled)

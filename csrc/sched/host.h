@@ -106,6 +106,9 @@ void fo_roots_abandon(fo_engine *engine);
 /* If the task needs no thread, deals with it and returns true. */
 bool fo_task_step_inline(lua_State *L, fo_task *task);
 
+/* If a queued task can run without a thread, runs it on `L` up to its wait and returns true. */
+bool fo_task_launch_direct(lua_State *L, fo_task *task);
+
 /* Starts a queued task: pushes the arguments of xpcall, and returns their count. */
 int fo_task_launch(lua_State *L, fo_task *task);
 

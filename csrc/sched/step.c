@@ -48,12 +48,25 @@ void fo_task_advance(lua_State *L, fo_task *task) {
   fo_flush(L, engine);
 }
 
+/* What its wait gives is what its function returns. */
+static void finish_direct(lua_State *L, fo_task *task) {
+  fo_task_resume(task);
+  int count = fo_wait_collect(L, task);
+  lua_pushboolean(L, count != FO_RAISE);
+  count = count == FO_RAISE ? 2 : count + 1;
+  lua_insert(L, -count);
+  fo_task_returned(L, task, count);
+}
+
 bool fo_task_step_inline(lua_State *L, fo_task *task) {
   const fo_role *role = task->role;
   if (task->state == FO_TASK_QUEUED) {
     if (!task->cause && !(role->withdrawn && role->withdrawn(task)))
       return false;
     task->result.outcome = FO_CANCELLED;
+  } else if (task->direct) {
+    finish_direct(L, task);
+    return true;
   } else {
     if (!role->woken)
       return false;
@@ -74,6 +87,33 @@ int fo_task_launch(lua_State *L, fo_task *task) {
   task->role->push_function(L, task);
   fo_ref_push(L, task->root->engine->message_handler);
   return 2 + (task->role->push_arguments ? task->role->push_arguments(L, task) : 0);
+}
+
+bool fo_task_launch_direct(lua_State *L, fo_task *task) {
+  if (!task->role->is_direct || !task->role->is_direct(task))
+    return false;
+  fo_engine *engine = task->root->engine;
+  int top = lua_gettop(L);
+  task->direct = true;
+  int arguments = fo_task_launch(L, task) - 2;
+  /* The message handler goes below the function. */
+  lua_pushvalue(L, top + 2);
+  lua_remove(L, top + 2);
+  lua_insert(L, top + 1);
+  fo_task *outer = engine->current;
+  engine->current = task;
+  task->thread = L;
+  bool ok = lua_pcall(L, arguments, LUA_MULTRET, top + 1) == LUA_OK;
+  task->thread = NULL;
+  engine->current = outer;
+  if (ok && task->state != FO_TASK_RUNNING) {
+    lua_settop(L, top);
+    return true;
+  }
+  lua_pushboolean(L, ok);
+  lua_replace(L, top + 1);
+  fo_task_returned(L, task, lua_gettop(L) - top);
+  return true;
 }
 
 void fo_task_resume(fo_task *task) {

@@ -61,6 +61,9 @@ typedef struct fo_role {
   /* Whether a queued task is no longer wanted. */
   bool (*withdrawn)(fo_task *task);
 
+  /* Whether its function can run without a thread: it waits at most once, as its last act. */
+  bool (*is_direct)(fo_task *task);
+
   /* For a task without a function: its wait has ended, so set its result. */
   void (*woken)(lua_State *L, fo_task *task);
 
@@ -145,6 +148,7 @@ struct fo_task {
   uint16_t swallowed; /* cancellations that it has been sent */
   uint8_t state;      /* an fo_task_state */
   bool started : 1;
+  bool direct : 1;        /* it runs without a thread of its own */
   bool failed_itself : 1; /* its cause is its own failure, which cancels only its children */
   bool reraising : 1;     /* see fo_traceback_pass */
   bool forked : 1;        /* its wait was the parent process's */

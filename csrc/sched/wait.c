@@ -17,7 +17,8 @@ fo_task *fo_wait_prepare(lua_State *L, fo_engine *engine, const char *name) {
     push_cancellation(L, task);
     lua_error(L);
   }
-  engine->host->check_wait(L, engine, task, name);
+  if (!task || !task->direct)
+    engine->host->check_wait(L, engine, task, name);
   if (!task)
     task = &fo_root_spare(L, engine)->task;
   if (task->wait && !fo_wait_recover(task))
@@ -51,7 +52,7 @@ void fo_wait_begin(fo_task *task, const fo_wait_kind *kind, void *subject) {
 }
 
 int fo_wait_suspend(lua_State *L, fo_task *task) {
-  return task->root->engine->host->park(L, task);
+  return task->direct ? 0 : task->root->engine->host->park(L, task);
 }
 
 int fo_wait_park(lua_State *L, fo_task *task, const fo_wait_kind *kind, void *subject) {

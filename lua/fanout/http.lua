@@ -81,6 +81,7 @@ end
 
 http.get = reading("http.get", "GET")
 http.head = reading("http.head", "HEAD")
+engine.direct_mappers[http.get], engine.direct_mappers[http.head] = true, true
 http.post = writing("http.post", "POST")
 http.put = writing("http.put", "PUT")
 http.patch = writing("http.patch", "PATCH")

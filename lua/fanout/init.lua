@@ -103,7 +103,7 @@ local modules = {
   fs = "fanout.fs",
 }
 
-return setmetatable(fanout, {
+setmetatable(fanout, {
   __index = function(_, name)
     if modules[name] then
       fanout[name] = require(modules[name])
@@ -111,3 +111,5 @@ return setmetatable(fanout, {
     end
   end,
 })
+
+return fanout

@@ -233,11 +233,20 @@ void fo_executor_dispatch(fo_executor *executor) {
     fo_thread_post(executor->driver);
 }
 
+static bool step_without_thread(lua_State *L, fo_executor *executor, fo_task *task) {
+  if (task->direct && !fo_executor_may_go_on(executor))
+    return false;
+  if (fo_task_step_inline(L, task))
+    return true;
+  return task->state == FO_TASK_QUEUED && task->role->is_direct && task->role->is_direct(task) &&
+         fo_executor_may_go_on(executor) && fo_task_launch_direct(L, task);
+}
+
 fo_task *fo_executor_serve(lua_State *L, fo_executor *executor) {
   fo_engine *engine = executor->root->engine;
   fo_task *task = NULL;
   executor->serving = true;
-  while ((task = fo_root_front(executor->root)) && fo_task_step_inline(L, task))
+  while ((task = fo_root_front(executor->root)) && step_without_thread(L, executor, task))
     continue;
   if (!task && fo_deadlock_suspected(engine))
     fo_deadlock_check_pools(L, engine);
