@@ -243,6 +243,7 @@ local function conclude(call, elapsed)
   return nil, fanout.error("exit", message:format(name, outcome, quote_last_line(stderr)), result)
 end
 
+---@class fanout.process
 local process = {}
 
 ---Runs a program, with no shell. When the call returns, the program's process group is gone.

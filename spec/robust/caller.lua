@@ -68,11 +68,13 @@ local function find_targets()
   return targets
 end
 
--- An address is only ever the server's own.
+-- An address is only ever the server's own, and the only program is one that does nothing.
 local function keep_local(target, arguments)
-  for index, own in
-    pairs(target.name:find(":connect$") and { [2] = "127.0.0.1", [3] = host.port } or {})
-  do
+  if target.name == "fanout.process.run" and type(arguments[1]) == "table" then
+    arguments[1] = { "/bin/true" }
+  end
+  local connects = target.name:find(":connect$") or target.name:find(":setpeername$")
+  for index, own in pairs(connects and { [2] = "127.0.0.1", [3] = host.port } or {}) do
     if type(arguments[index]) == "string" or type(arguments[index]) == "number" then
       arguments[index] = own
     end
@@ -129,7 +131,7 @@ function caller.prepare_last_calls()
       (alive and contained or directly)(act)
     end
   end
-  -- Lua does not finalize what is made while it closes, so lua-cjson has to be at work already.
+  -- Lua does not finalize what is made while it closes, so what these load must be there already.
   fanout.trace("file", values.objects.response)
   values.objects.response():json()
   drop_traces()

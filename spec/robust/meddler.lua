@@ -36,7 +36,8 @@ return function(scenario, seed)
     local methods = surface.methods(target)
     local method = methods[pick(#methods)]
     -- A count suits `resize` and `receive`, but `connect` could take it for an address.
-    return method.call(target, method.name ~= ":connect" and pick(2) == 1 and 1 or nil)
+    local connects = method.name == ":connect" or method.name == ":setpeername"
+    return method.call(target, not connects and pick(2) == 1 and 1 or nil)
   end
 
   local general = { fanout.dump, fanout.yield, fanout.signal.current, collectgarbage }

@@ -4,6 +4,7 @@
 local fanout = require("fanout")
 local fs = require("fanout.fs")
 local http = require("fanout.http")
+local json = require("fanout.json")
 local testing = require("fanout.testing")
 
 local ORIGIN = "http://127.0.0.1:" .. host.port
@@ -111,6 +112,90 @@ function scenarios.pools(show)
   assert(pool:stats().active == 0)
 end
 
+function scenarios.changing_pools(show)
+  testing.run(function()
+    local pool = show(fanout.pool({ limit = 2 }))
+    pool:pause(1)
+    show(fanout.spawn(pool.resize, pool, { limit = 3, rate = 10 }))
+    assert(#assert(pool:map({ 1, 2, 3, 4 }, show)) == 4)
+    local adaptive = show(fanout.pool({ limit = 8, adaptive = true }))
+    local overload = fanout.error("status", "planned", { status = 429, retry_after = 1 })
+    assert(fanout.all_settled({ 1, 2, 3, 4 }, function(item)
+      return echo(show(item) ~= 2, overload)
+    end, { limit = adaptive })[2].reason == overload)
+    assert(pool:stats().active == 0 and adaptive:stats().active == 0)
+  end)
+end
+
+function scenarios.channels(show)
+  fanout.run(function()
+    local direct, buffered = show(fanout.channel()), show(fanout.channel(2))
+    show(fanout.spawn(function()
+      for item = 1, 4 do
+        assert(direct:send(show({ item })))
+      end
+      direct:close()
+    end))
+    show(fanout.spawn(function()
+      local count, err = fanout.each(direct, function(box)
+        return buffered:send(show(box[1]))
+      end, { limit = 2 })
+      buffered:close(count and "planned" or err)
+    end))
+    local sum = 0
+    local _, err = pcall(function()
+      for item in show(buffered:items()) do
+        sum = sum + show(item)
+      end
+    end)
+    assert(sum == 10 and err == "planned", err)
+    fails("closed", direct:send(1))
+    local idle = show(fanout.channel(math.huge))
+    fails("timeout", idle:receive({ timeout = 0 }))
+    assert(idle:send("left behind"))
+  end)
+end
+
+function scenarios.context(show)
+  local key = show(fanout.context("default"))
+  assert(key:with(show({ "value" }), fanout.timeout, 1000, function()
+    fanout.defer(function()
+      assert(show(key:get())[1] == "value")
+    end)
+    assert(show(fanout.deadline()) <= 1000)
+    return show(fanout.detach(key.get, key)):wait()[1] == "value"
+  end))
+  assert(key:get() == "default")
+end
+
+function scenarios.singleflight(show)
+  local runs = 0
+  local shared = fanout.singleflight(function(key)
+    runs = runs + 1
+    return key == "stalled" and stall() or echo(show(key))
+  end)
+  assert(assert(fanout.all({ "a", "a", "b" }, shared))[2] == "a" and runs == 2)
+  fails("timeout", fanout.timeout(0.001, shared, "stalled"))
+end
+
+function scenarios.json(show)
+  local text = '{"id":123456789012345678901,"list":[1.5,[],{"a":null}],"text":"\\ud83d\\n%s"}'
+  text = show(text:format(("long "):rep(1000)))
+  local value = assert(json.decode(text))
+  assert(tostring(show(value.id)) == "123456789012345678901")
+  assert(assert(json.decode(text, { first = "/list/0" })).first == 1.5)
+  value.raw = show(assert(json.raw("[true]")))
+  value.counted = setmetatable({ 1, 2 }, {
+    __len = function()
+      return show(2)
+    end,
+  })
+  local again = assert(json.decode(json.encode(value)))
+  assert(again.id == value.id and again.text == value.text and again.raw[1] and #again.counted == 2)
+  fails("invalid", json.decode(text:sub(1, -2)))
+  fails("invalid", pcall(json.encode, { list = { 0 / 0 } }))
+end
+
 function scenarios.signals(show)
   fanout.run(function()
     local controller, heard = show(fanout.controller()), {}
@@ -180,6 +265,70 @@ function scenarios.stream(show)
   end)
 end
 
+function scenarios.upload(show)
+  local url, pieces = ORIGIN .. "/echo=true", ("abc"):gmatch(".")
+  local function reader()
+    return echo(show(pieces()))
+  end
+  assert(assert(http.post(url, { body = reader })).body == "abc")
+  assert(fs.write(FILE, "text"))
+  assert(assert(http.put(url, { file = FILE })).body == "text")
+  local parts = { { name = "a", value = show("one") }, { name = "b", file = FILE } }
+  assert(assert(http.post(url, { multipart = parts })).body:find("one.*text"))
+  local _, err = http.post(url, {
+    body = function()
+      return nil, show("planned")
+    end,
+  })
+  assert(err == "planned", err)
+end
+
+function scenarios.hooks(show)
+  local calls = 0
+  local client = show(http.client({
+    cookies = true,
+    on_request = function(request)
+      request.headers["x-hook"] = echo(show("1"))
+    end,
+    on_done = function()
+      calls = calls + 1
+      show(calls)
+    end,
+  }))
+  assert(assert(client:get(ORIGIN .. "/hops=1,headers=Set-Cookie%3Aa%3Db")).timings.first_byte)
+  fails("timeout", fanout.timeout(0.001, client.get, client, ORIGIN .. "/stall=head"))
+  fanout.run(function()
+    show(assert(client:get(ORIGIN .. "/size=1000,stall=body", { stream = true }))):close()
+  end)
+  assert(calls == 3)
+end
+
+function scenarios.iterators(show)
+  local pool = show(fanout.pool(1))
+  fanout.run(function()
+    for method, expected in pairs({ chunks = "data:a\n\n", lines = "data:a", events = "a" }) do
+      local url, seen = ORIGIN .. "/body=data%3Aa%0A%0A", ""
+      local res = show(assert(pool:run(http.get, url, { stream = true })))
+      for item in res[method](res) do
+        seen = seen .. show(item.data or item)
+      end
+      assert(seen == expected)
+    end
+  end)
+  assert(pool:stats().active == 0)
+end
+
+function scenarios.resume(show)
+  assert(fs.write(FILE, ("x"):rep(1000)))
+  local opts = { resume = true, sha256 = assert(fs.sha256(FILE)), on_progress = show }
+  local body = "/body=" .. ("x"):rep(1000)
+  os.remove(FILE)
+  fails("network", http.download(ORIGIN .. body .. ",close=body", FILE, opts))
+  local mirrors = show(fanout.mirrors({ ORIGIN .. "/status=404", ORIGIN .. body }))
+  assert(mirrors:download("/file", FILE, opts))
+  assert(#assert(fs.read(FILE)) == 1000)
+end
+
 function scenarios.download(show)
   assert(http.download(ORIGIN .. "/size=100000", FILE, { on_progress = show, verify = show }))
   fails("network", http.download(ORIGIN .. "/size=1000,close=body", FILE))
@@ -195,6 +344,22 @@ function scenarios.fs(show)
   fails("io", fs.read("missing"))
 end
 
+function scenarios.pieces(show)
+  fanout.run(function()
+    local file = show(assert(fs.create(FILE, { sha256 = true })))
+    assert(file:write(show("one two")) and file:write("ONE", 0) and file:truncate(5))
+    assert(assert(file:read(1, 3)) == "NE " and show(assert(file:path())))
+    local digest = assert(file:sha256())
+    assert(file:commit() and assert(fs.sha256(FILE)) == digest)
+    local reader = show(assert(fs.open(FILE)))
+    assert(show(assert(reader:read())) == "ONE t")
+    local kept = show(assert(fs.create(FILE, { keep = ".kept" })))
+    assert(kept:write("x") and kept:flush())
+    kept:remove()
+    assert(show(assert(fs.create(FILE))):write("never committed"))
+  end)
+end
+
 function scenarios.tcp(show)
   fanout.run(function()
     local socket = show(fanout.tcp())
@@ -205,6 +370,46 @@ function scenarios.tcp(show)
     assert(assert(reader:wait()) == "HTTP")
     assert(assert(socket:receive()):find("200"))
     socket:close()
+  end)
+end
+
+function scenarios.starttls(show)
+  local socket = show(fanout.tcp())
+  assert(socket:connect("127.0.0.1", host.port))
+  socket:settimeout(0.005)
+  local _, err = socket:starttls({ verify = false, server_name = show("a.test") })
+  assert(err == "timeout", err)
+end
+
+function scenarios.process(show)
+  local run = require("fanout.process").run
+  assert(assert(run({ "cat" }, { stdin = show("text"), env = { A = 1 } })).stdout == "text")
+  assert(run({ "seq", 3 }, { on_line = show }))
+  fails("timeout", run({ "sleep", 60 }, { timeout = 0.001 }))
+  fails("io", run({ "./missing" }))
+end
+
+-- The adapter gets empty modules, so that LuaSocket's own code is not what is tried.
+function scenarios.socket_adapter(show)
+  package.loaded.socket, package.loaded.ssl = {}, {}
+  require("fanout.compat").install("socket")
+  local socket = assert(require("socket").connect("127.0.0.1", host.port))
+  show(socket.socket)
+  assert(socket:send(show("GET /stall=head HTTP/1.1\r\n\r\n")))
+  fails("timeout", fanout.timeout(0.001, socket.receive, socket))
+  assert(select(2, socket:receive()) == "closed")
+end
+
+function scenarios.resty_adapter(show)
+  fanout.run(function()
+    local client = assert(require("fanout.compat.resty_http").new())
+    local res =
+      assert(client:request_uri(ORIGIN .. "/echo=true", { method = "PUT", body = show("a") }))
+    assert(res.body == "a")
+    assert(client:connect("127.0.0.1", host.port))
+    res = assert(client:request({ path = show("/size=1000") }))
+    assert(#show(assert(res.body_reader(10))) == 10)
+    client:close()
   end)
 end
 

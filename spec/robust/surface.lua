@@ -1,6 +1,8 @@
 -- Finds what a program can call, by walking modules and objects.
 local surface = {}
 
+local MODULES = { "fanout", "fanout.http", "fanout.json", "fanout.testing", "fanout.cluster" }
+
 local function collect(found, prefix, holder, depth)
   for name, value in next, holder do
     if type(value) == "function" and not name:find("^__") then
@@ -26,7 +28,7 @@ function surface.functions()
       assert(fanout[name])
     end
   end
-  for _, module in ipairs({ "fanout", "fanout.http", "fanout.testing", "fanout.cluster" }) do
+  for _, module in ipairs(MODULES) do
     collect(found, module .. ".", require(module), 1)
   end
   return found

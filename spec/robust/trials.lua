@@ -42,6 +42,8 @@ local function starve(name, step, refusals)
   if jit then
     jit.off() -- its compiler does not survive a failed allocation
   end
+  -- Lua 5.4 makes a metatable for its first long buffer, and a failure leaves that half made.
+  assert(#("x"):rep(10000) > 0)
   -- Reading and compiling a module is the interpreter's work, in which LuaJIT leaks the file.
   local searchers = package.searchers or package.loaders
   local search = searchers[2]

@@ -3,6 +3,7 @@
 local cluster = require("fanout.cluster")
 local fanout = require("fanout")
 local http = require("fanout.http")
+local json = require("fanout.json")
 local surface = require("spec.robust.surface")
 
 local BASE = ("http://127.0.0.1:%d/status=200/"):format(host.port)
@@ -57,6 +58,22 @@ values.objects = {
   pool = function()
     return fanout.pool({ limit = 1, rate = 1000 })
   end,
+  adaptive = function()
+    return fanout.pool({ limit = 2, adaptive = true })
+  end,
+  channel = fanout.channel,
+  buffered = function()
+    local channel = fanout.channel(2)
+    channel:send("text")
+    return channel
+  end,
+  context = fanout.context,
+  big = function()
+    return json.decode("123456789012345678901")
+  end,
+  raw = function()
+    return json.raw("[]")
+  end,
   cluster = function()
     return cluster.pool({ name = "pool", limit = 1, connect = finite(yes) })
   end,
@@ -82,6 +99,12 @@ values.objects = {
   end,
   reader = function()
     return (select(4, fanout.fs.lines("file")))
+  end,
+  pieces = function()
+    return fanout.fs.write("file", "text") and fanout.fs.open("file")
+  end,
+  new_file = function()
+    return fanout.fs.create("new")
   end,
   error = function()
     return fanout.error("status", "planned")
@@ -125,6 +148,9 @@ local OPTIONS = {
   "http_version", "stream", "method", "url", "base_url", "attempts", "delay", "max_delay", "jitter",
   "attempt_timeout", "when", "budget", "on_retry", "ratio", "reserve", "failures", "cooldown",
   "lease", "release", "ca_file", "status", "error", "kind", "message", 1,
+  "adaptive", "spread", "window", "on_change", "resume", "split", "decode", "file", "multipart",
+  "length", "cookies", "on_request", "on_done", "ca", "cert", "key", "password", "server_name",
+  "keep", "cwd", "env", "stdin", "on_line", "grace", "max_output", "chunks",
 }
 values.OPTIONS = OPTIONS
 
@@ -192,6 +218,8 @@ function values.shapes()
     { "*l", "text" },
     { "keepalive", true },
     { "SIGUSR2" },
+    { '{"a":[1]}', { first = "/a/0" } },
+    { "*", 0 },
   }
 end
 
