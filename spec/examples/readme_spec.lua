@@ -101,6 +101,22 @@ describe("the manual", function()
     assert.is_true(links >= #pages)
   end)
 
+  it("has no Lua block that does not compile", function()
+    local blocks, broken = 0, {}
+    for _, page in ipairs(pages) do
+      local text = process.read(page)
+      for at, source in text:gmatch("()```lua\n(.-)\n *```") do
+        local _, lines = text:sub(1, at):gsub("\n", "")
+        -- LuaJIT cannot read the attributes of Lua 5.4.
+        source = jit and source:gsub(" <c[lo][a-z]+>", "") or source
+        local _, problem = load(("\n"):rep(lines + 1) .. source, "=" .. page)
+        blocks, broken[#broken + 1] = blocks + 1, problem
+      end
+    end
+    assert.same({}, broken)
+    assert.is_true(blocks >= #pages)
+  end)
+
   it("is listed page by page in the README", function()
     for _, name in ipairs(process.list("docs")) do
       if name:match("%.md$") then

@@ -1,35 +1,13 @@
--- starttls against a real Postgres, with just enough of its protocol to run a query.
+-- starttls against a real Postgres.
 local fanout = require("fanout")
 local gateway = require("spec.support.gateway")
 local kit = require("spec.support.kit")
 local postgres = require("spec.io.support.postgres")
 local process = require("spec.support.process")
 local server = require("spec.support.server")
+local wire = require("spec.io.support.postgres_wire")
 
-local TLS_REQUEST, VERSION_3 = "\4\210\22\47", "\0\3\0\0"
-
-local function send(socket, tag, body)
-  local size = #body + 4
-  assert(socket:send(tag .. string.char(0, 0, math.floor(size / 256), size % 256) .. body))
-end
-
--- Reads until the server is ready, and returns the one column of the last row.
-local function read_answer(socket)
-  local value
-  repeat
-    local tag, a, b, c, d = assert(socket:receive(5)):byte(1, 5)
-    local body = assert(socket:receive(((a * 256 + b) * 256 + c) * 256 + d - 4))
-    tag = string.char(tag)
-    assert(tag ~= "E", body)
-    value = tag == "D" and body:sub(7) or value
-  until tag == "Z"
-  return value
-end
-
-local function query(socket, sql)
-  send(socket, "Q", sql .. "\0")
-  return read_answer(socket)
-end
+local query = wire.query
 
 describe("Postgres over TLS", function()
   local upstream, front, database
@@ -45,14 +23,7 @@ describe("Postgres over TLS", function()
   end)
 
   local function connect()
-    local socket = fanout.tcp()
-    assert(socket:connect("127.0.0.1", database.port))
-    send(socket, "", TLS_REQUEST)
-    assert.equal("S", socket:receive(1))
-    assert(socket:starttls(front.tls))
-    send(socket, "", VERSION_3 .. "user\0app\0database\0postgres\0\0")
-    read_answer(socket)
-    return socket
+    return wire.connect(database.port, front.tls)
   end
 
   local function await_count(condition, count)
