@@ -52,6 +52,7 @@ fo_easy *fo_easy_new(const fo_endpoint *endpoint, CURLSH *share) {
 void fo_easy_free(fo_easy *easy) {
   fo_easy_unload(easy);
   curl_easy_cleanup(easy->handle);
+  curl_url_cleanup(easy->origin);
   curl_slist_free_all(easy->addresses);
   curl_slist_free_all(easy->connect_to);
   fo_bytes_free(&easy->headers);
@@ -84,14 +85,39 @@ bool fo_easy_connect(fo_easy *easy, const fo_endpoint *endpoint, fo_time timeout
   return !curl_easy_setopt(easy->handle, CURLOPT_RESOLVE, easy->addresses);
 }
 
-static bool set_url(fo_easy *easy, const fo_url *url) {
-  if (!fo_bytes_size(&url->credentials))
-    return !curl_easy_setopt(easy->handle, CURLOPT_URL, fo_url_text(url));
+static bool set_whole_url(fo_easy *easy, const fo_url *url) {
+  curl_easy_setopt(easy->handle, CURLOPT_CURLU, NULL);
+  curl_easy_setopt(easy->handle, CURLOPT_REQUEST_TARGET, NULL);
+  curl_url_cleanup(easy->origin);
+  easy->origin = NULL;
   fo_bytes text = {0};
   bool set = fo_url_write_private(url, &text) &&
              !curl_easy_setopt(easy->handle, CURLOPT_URL, fo_bytes_first(&text));
   fo_bytes_free(&text);
   return set;
+}
+
+static bool set_origin(fo_easy *easy, const char *url, size_t size) {
+  char *text = strndup(url, size);
+  easy->origin = curl_url();
+  bool set = text && easy->origin && !curl_url_set(easy->origin, CURLUPART_URL, text, 0) &&
+             !curl_easy_setopt(easy->handle, CURLOPT_URL, text) &&
+             !curl_easy_setopt(easy->handle, CURLOPT_CURLU, easy->origin);
+  free(text);
+  return set;
+}
+
+/* Parsing a URL is a tenth of libcurl's work for a request. So the origin is parsed once, and the
+ * rest goes to the wire as it is, unless libcurl needs to see it. Its copies lose an IPv6 zone. */
+static bool set_url(fo_easy *easy, const fo_endpoint *endpoint, const fo_request *request) {
+  const fo_url *url = &request->url;
+  const char *target = fo_url_host(url) + strcspn(fo_url_host(url), "%/?");
+  bool whole =
+      *target != '/' || request->cookies || *endpoint->proxy || fo_bytes_size(&url->credentials);
+  if (whole ||
+      (!easy->origin && !set_origin(easy, fo_url_text(url), (size_t)(target - fo_url_text(url)))))
+    return set_whole_url(easy, url);
+  return !curl_easy_setopt(easy->handle, CURLOPT_REQUEST_TARGET, target);
 }
 
 typedef struct reader {
@@ -145,6 +171,8 @@ static bool set_form(fo_easy *easy, const fo_request *request) {
 }
 
 void fo_easy_unload(fo_easy *easy) {
+  /* Otherwise libcurl would set a timer for each later request. */
+  curl_easy_setopt(easy->handle, CURLOPT_CONNECTTIMEOUT_MS, 0L);
   if (!easy->form)
     return;
   curl_easy_setopt(easy->handle, CURLOPT_MIMEPOST, NULL);
@@ -217,7 +245,7 @@ bool fo_easy_load(fo_easy *easy, const fo_endpoint *endpoint, const fo_request *
     curl_easy_setopt(easy->handle, CURLOPT_BUFFERSIZE,
                      (long)(request->paced ? PACED_BUFFER : CURL_MAX_WRITE_SIZE));
   easy->paced = request->paced;
-  return set_url(easy, &request->url) && set_method(easy, request) && set_headers(easy, request) &&
-         (!*endpoint->proxy || set_proxy_headers(easy, request)) &&
+  return set_url(easy, endpoint, request) && set_method(easy, request) &&
+         set_headers(easy, request) && (!*endpoint->proxy || set_proxy_headers(easy, request)) &&
          (!request->cookies || fo_cookies_lend(request, easy->handle, &easy->cookies));
 }

@@ -9,6 +9,7 @@ typedef struct fo_easy {
   fo_link link;
   CURL *handle;
   void *user;
+  CURLU *origin; /* while requests are given as a target alone */
   struct curl_slist *addresses, *connect_to;
 
   fo_bytes headers, proxy_headers; /* curl_slist nodes, which point into the request */

@@ -10,6 +10,8 @@
 #include "io/poller.h"
 #include "tls/context.h"
 
+enum { LARGEST_BATCH = 16 };
+
 /* Past this many, sockets that wait for their turn are not watched, or each poll would list them.
  */
 enum { WATCHED_BACKLOG = 256 };
@@ -66,6 +68,7 @@ static void drop(fo_socket *socket) {
 static void drive(fo_multi *multi, curl_socket_t descriptor, int flags) {
   assert(multi->pacer.state == FO_PACER_RUNNING);
   int count = 0;
+  multi->batch = 0;
   curl_multi_socket_action(multi->handle, descriptor, flags, &count);
   fo_tls_clear_errors();
   for (CURLMsg *message; (message = curl_multi_info_read(multi->handle, &count));) {
@@ -74,9 +77,19 @@ static void drive(fo_multi *multi, curl_socket_t descriptor, int flags) {
   }
 }
 
-void fo_multi_drive(fo_multi *multi) {
-  fo_action_cancel(&multi->timeouts);
-  drive(multi, CURL_SOCKET_TIMEOUT, 0);
+static void run_timeouts(fo_action *action) {
+  fo_action_cancel(action);
+  drive(FO_CONTAINER(action, fo_multi, timeouts), CURL_SOCKET_TIMEOUT, 0);
+}
+
+bool fo_multi_add(fo_multi *multi, CURL *easy, bool connects) {
+  if (curl_multi_add_handle(multi->handle, easy) != CURLM_OK)
+    return false;
+  if (connects || ++multi->batch == LARGEST_BATCH)
+    run_timeouts(&multi->timeouts);
+  else
+    fo_pacer_add(&multi->pacer, FO_QUEUE_TRAFFIC, &multi->timeouts);
+  return true;
 }
 
 static int64_t upload_progress(const fo_socket *socket) {
@@ -220,7 +233,8 @@ int fo_socket_close(void *data, curl_socket_t descriptor) {
 }
 
 bool fo_sockets_keep(fo_multi *multi, fo_sockets *sockets, int descriptor) {
-  fo_socket *socket = find_or_add(multi, descriptor);
+  fo_socket *socket =
+      descriptor == CURL_SOCKET_BAD ? sockets->kept : find_or_add(multi, descriptor);
   if (!socket)
     return false;
   set_owner(socket, sockets);
@@ -251,10 +265,6 @@ void fo_sockets_release(fo_sockets *sockets) {
     else
       drop(socket);
   }
-}
-
-static void run_timeouts(fo_action *action) {
-  fo_multi_drive(FO_CONTAINER(action, fo_multi, timeouts));
 }
 
 static void on_timer(fo_engine *engine, fo_timer *timer) {

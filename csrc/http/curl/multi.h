@@ -39,6 +39,7 @@ typedef struct fo_multi {
   fo_action timeouts;
   fo_socket **sockets; /* by descriptor */
   size_t slots;
+  int batch;   /* transfers that have yet to be begun */
   int backlog; /* sockets whose events wait in the pacer */
 } fo_multi;
 
@@ -51,8 +52,9 @@ void fo_multi_close(fo_multi *multi);
 /* Closes this process's copy of each connection's socket, so that libcurl cannot write to it. */
 void fo_multi_forked(fo_multi *multi);
 
-/* Lets libcurl do what is due, such as beginning a new transfer. Call it from an action. */
-void fo_multi_drive(fo_multi *multi);
+/* Hands libcurl a transfer, from an action. It may have ended by the time this returns. Requests on
+ * open connections are begun a few at a time, which is cheaper. */
+bool fo_multi_add(fo_multi *multi, CURL *easy, bool connects);
 
 /* For CURLOPT_OPENSOCKETFUNCTION. Returns a descriptor, or a libuv error. */
 int fo_socket_open(fo_multi *multi, const struct curl_sockaddr *address);
@@ -60,7 +62,8 @@ int fo_socket_open(fo_multi *multi, const struct curl_sockaddr *address);
 /* CURLOPT_CLOSESOCKETFUNCTION, whose data is the fo_multi. */
 int fo_socket_close(void *data, curl_socket_t descriptor);
 
-/* Keeps the socket of a connection that has become idle, and watches it for input. */
+/* Keeps the socket of a connection that has become idle, and watches it for input. Once it is
+ * kept, `descriptor` may be CURL_SOCKET_BAD. Returns false if there is none. */
 bool fo_sockets_keep(fo_multi *multi, fo_sockets *sockets, int descriptor);
 
 typedef enum fo_news { FO_NEWS_NONE, FO_NEWS_BYTES, FO_NEWS_HUNG_UP } fo_news;

@@ -401,7 +401,6 @@ void fo_claim_release(fo_claim *claim, fo_release how, curl_socket_t descriptor)
   if (connection->load > 0)
     offer(connection);
   else if (how == FO_RELEASE_DONE && connection->state == FO_CONNECTION_OPEN &&
-           descriptor != CURL_SOCKET_BAD &&
            fo_sockets_keep(&origin->pool->multi, &connection->sockets, descriptor))
     make_idle(connection);
   else

@@ -93,7 +93,8 @@ typedef enum fo_release {
   FO_RELEASE_SILENT   /* nothing came on it for as long as the request waited */
 } fo_release;
 
-/* Gives the connection back. `descriptor` is its socket, if libcurl has it idle. */
+/* Gives the connection back. `descriptor` is its socket, if libcurl has it idle and it is not
+ * kept yet. */
 void fo_claim_release(fo_claim *claim, fo_release how, curl_socket_t descriptor);
 
 /* Call when the claim's new connection is ready for its request. Allowed inside libcurl. */

@@ -240,7 +240,7 @@ static void leave_libcurl(transfer *self, fo_release how) {
   fo_easy *easy = self->attempt.easy;
   fo_connection *connection = self->claim.connection;
   curl_socket_t descriptor = CURL_SOCKET_BAD;
-  if (how == FO_RELEASE_DONE && connection->load == 1)
+  if (how == FO_RELEASE_DONE && connection->load == 1 && !connection->sockets.kept)
     curl_easy_getinfo(easy->handle, CURLINFO_ACTIVESOCKET, &descriptor);
   if (easy) {
     easy->user = NULL;
@@ -389,10 +389,8 @@ static void on_granted(fo_claim *claim) {
     easy->user = self;
   if (easy && (reused || fo_easy_connect(easy, endpoint, self->owner->connect_timeout)) &&
       fo_easy_load(easy, endpoint, self->owner->request) &&
-      !curl_multi_add_handle(multi->handle, easy->handle)) {
-    fo_multi_drive(multi);
+      fo_multi_add(multi, easy->handle, !reused))
     return;
-  }
   fo_transfer_end outcome = fo_failure_before_sending(FO_HTTP_FAILURE_IO, "", UV_ENOMEM);
   leave_connection(self, FO_RELEASE_ABORTED);
   end(self, &outcome);
