@@ -2,6 +2,7 @@
 local check = require("fanout.check")
 local native = require("fanout.internal.engine").fs
 
+---@class fanout.fs
 local fs = {}
 
 ---Returns the whole file. Further arguments are ignored, so it serves as a mapper.
@@ -98,7 +99,7 @@ function fs.open(path)
   if err then
     return nil, err
   end
-  return setmetatable({ reader = reader, size = size }, Reader)
+  return setmetatable({ reader = reader, size = size }, Reader), nil
 end
 
 ---Iterates over a file's lines, without their endings. The first pull opens the file. A failed pull

@@ -209,25 +209,11 @@ static void destroy(fo_atomic_file *file) {
   free(file);
 }
 
-static void batch_done(uv_work_t *work, int status) {
-  (void)status;
-  fo_atomic_file *file = FO_CONTAINER(work, fo_atomic_file, work);
-  file->state = IDLE;
-  finish_batch(&file->running);
-  if (!file->options.progressed) {
-    destroy(file);
-    return;
-  }
-  if (file->status == 0)
-    file->status = file->disk.status;
-  fo_atomic_file_start(file);
-  file->options.progressed(file->options.owner);
-}
-
-void fo_atomic_file_start(fo_atomic_file *file) {
-  /* A batch that had ended before a fork reports to both processes. The next is the parent's. */
+/* Says whether there is a batch to run. One that had ended before a fork reports to both processes,
+ * and the next is the parent's. */
+static bool begin_batch(fo_atomic_file *file) {
   if (file->state != IDLE || fo_list_empty(&file->queued.operations) || file->process != getpid())
-    return;
+    return false;
   fo_bytes spent = file->running.bytes;
   file->running.bytes = file->queued.bytes;
   file->queued.bytes = spent;
@@ -235,12 +221,40 @@ void fo_atomic_file_start(fo_atomic_file *file) {
   if (file->disk.status == 0)
     file->disk.status = file->status;
   file->state = RUNNING;
-  if (file->options.blocks) {
-    run_batch(&file->work);
-    batch_done(&file->work, 0);
-  } else {
-    fo_offload(file->loop, &file->work, run_batch, batch_done);
+  return true;
+}
+
+static void end_batch(fo_atomic_file *file) {
+  assert(file->state == FINISHED || file->state == ORPHANED);
+  file->state = IDLE;
+  finish_batch(&file->running);
+  if (file->status == 0)
+    file->status = file->disk.status;
+}
+
+static void batch_done(uv_work_t *work, int status) {
+  (void)status;
+  fo_atomic_file *file = FO_CONTAINER(work, fo_atomic_file, work);
+  end_batch(file);
+  if (!file->options.progressed) {
+    destroy(file);
+    return;
   }
+  if (begin_batch(file))
+    fo_offload(file->loop, work, run_batch, batch_done);
+  file->options.progressed(file->options.owner);
+}
+
+void fo_atomic_file_start(fo_atomic_file *file) {
+  if (!begin_batch(file))
+    return;
+  if (!file->options.blocks) {
+    fo_offload(file->loop, &file->work, run_batch, batch_done);
+    return;
+  }
+  run_batch(&file->work);
+  end_batch(file);
+  file->options.progressed(file->options.owner);
 }
 
 fo_atomic_file *fo_atomic_file_new(uv_loop_t *loop, const char *path,
@@ -275,9 +289,8 @@ int fo_atomic_file_write(fo_atomic_file *file, int64_t offset, const char *bytes
   if (file->status < 0 || size == 0)
     return file->status;
   fo_link *queue = &file->queued.operations;
-  fo_file_operation *last =
-      fo_list_empty(queue) ? NULL : FO_CONTAINER(queue->previous, fo_file_operation, link);
-  if (!last || last->action != FO_FILE_WRITE || last->offset + last->size != offset)
+  fo_file_operation *last = FO_CONTAINER(queue->previous, fo_file_operation, link);
+  if (fo_list_empty(queue) || last->action != FO_FILE_WRITE || last->offset + last->size != offset)
     last = fo_atomic_file_submit(file, FO_FILE_WRITE, offset, 0);
   if (last)
     last->unwanted = true;

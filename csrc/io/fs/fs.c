@@ -46,7 +46,6 @@ static void reader_end(reader_object *self, int status) {
   if (self->reader)
     fo_reader_free(self->reader);
   self->reader = NULL;
-  fo_resource_disown(&self->of_loop);
   fo_resource_disown(&self->resource);
   fo_waiters_wake(&self->waits);
 }
@@ -56,6 +55,8 @@ static void reader_close(reader_object *self) {
   bool unread = self->status == 0 || (self->status == UV_EOF && fo_bytes_size(&self->bytes) > 0);
   reader_end(self, unread ? UV_ECANCELED : self->status);
   fo_bytes_free(&self->bytes);
+  /* Only now, since Lua does not finalize an object that was made while its state was closing. */
+  fo_resource_disown(&self->of_loop);
 }
 
 static void reader_loop_closed(fo_resource *resource) {
@@ -220,7 +221,7 @@ static int fs_fill(lua_State *L) {
 
 /* For when nothing is at hand and nothing more will be: the end of the file, or its error. */
 static int reader_return_end(lua_State *L, reader_object *self) {
-  fo_bytes_free(&self->bytes);
+  reader_close(self);
   return self->status == UV_EOF ? 0 : reader_return_error(L, self);
 }
 
