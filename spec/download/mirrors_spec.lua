@@ -101,6 +101,13 @@ describe("mirrors:download", function()
       took_at_most(32)
     end)
 
+    virtually("does not take a slow disk for a fault of the mirrors", function()
+      stage.with_slow_disk(function()
+        return 0.03
+      end, checked, LARGE, { {}, {}, {} })
+      assert.is_true(#log <= 12, #log .. " requests")
+    end)
+
     virtually("gets the file from mirrors that cut every response", function()
       checked(LARGE, { { cut = 300000 }, { cut = 500000 }, { cut = 400000 } })
       took_at_most(2.3)

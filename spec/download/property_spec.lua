@@ -168,13 +168,17 @@ describe("whatever the mirrors do", function()
     end
     local urls, log = stage.serve(mirrors)
     local set, res, err = fanout.mirrors(urls), nil, nil
+    local slowest = pick({ 0, 0.002, 0.04 })
+    local function disk_delay()
+      return roll(3) == 1 and slowest or 0
+    end
     for call = 1, 3 do
       opts.timeout = call < 3 and pick({ 0.05, 0.3, 2 }) or nil
-      res, err = set:download("/file", folder.path, opts)
+      res, err = stage.with_slow_disk(disk_delay, set.download, set, "/file", folder.path, opts)
       if res then
         break
       end
-      assert.equal("old", process.read(folder.path))
+      assert.is_true(process.read(folder.path) == "old", "a failure changed the file")
     end
     assert.is_true(#log < 400, #log .. " requests")
     assert(res or not has_good, tostring(err))

@@ -114,14 +114,12 @@ describe("a download from one URL", function()
     end
 
     virtually("takes a date for a validator once it is a minute old", function()
-      assert(
-        download({
-          file = FILE,
-          cut = 100000,
-          etag = false,
-          headers = dated("Tue, 29 Feb 2000 00:00:30 GMT"),
-        })
-      )
+      assert(download({
+        file = FILE,
+        cut = 100000,
+        etag = false,
+        headers = dated("Tue, 29 Feb 2000 00:00:30 GMT"),
+      }))
       folder.holds(FILE)
     end)
 

@@ -182,7 +182,7 @@ function checks.of_copy(job, copy)
   end
   local refused = res.path and refusal(job, res)
   if found ~= job.digest then
-    investigate(job, copy, wrong_digest(res.url, found))
+    investigate(job, copy, wrong_digest(res.url, assert(found)))
   elseif refused then
     for _, transfer in ipairs(contributors) do
       reject(job, transfer, refused)

@@ -5,7 +5,7 @@ local errors = {}
 
 ---@param url string
 ---@return string
-local function without_credentials(url)
+function errors.without_credentials(url)
   return (url:gsub("^([^/]*//)[^/?#]*@", "%1"):gsub("#.*", ""))
 end
 
@@ -17,7 +17,7 @@ end
 function errors.new(kind, url, reason, fields)
   local shown = require("fanout.http").redact(url) -- which loads this module
   local err = fanout.error(kind, ("GET %s: %s"):format(shown, reason), fields)
-  err.url, err.retryable = without_credentials(url), kind == "network" or kind == "timeout"
+  err.url, err.retryable = errors.without_credentials(url), kind == "network" or kind == "timeout"
   return err
 end
 

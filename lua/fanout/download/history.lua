@@ -73,18 +73,20 @@ end
 ---@param sources fanout.download.Source[]
 ---@return number[]
 local function costs(sources)
-  local size, size_at = 1024 * 1024, -math.huge
+  local size, size_at = 1e6, -math.huge ---@type number, number
   for _, source in ipairs(sources) do
     local past = source.history
-    if past.size and past.latency_at > size_at then
-      size, size_at = math.max(past.size, 1), past.latency_at
+    if past.size and past.latency_at and past.latency_at > size_at then
+      size, size_at =
+        past.size, --[[@as number]]
+        past.latency_at --[[@as number]]
     end
   end
   local times, hoped = {}, UNTRIED
   for index, source in ipairs(sources) do
     local latency, rate = history.latency(source.history), history.rate(source.history)
     if latency or rate then
-      times[index] = math.max((latency or 0) + size / (rate or math.huge), NOISE)
+      times[index] = math.max((latency or 0) + math.max(size, 1) / (rate or math.huge), NOISE)
       hoped = math.min(hoped, times[index])
     end
   end

@@ -1,9 +1,10 @@
 -- Downloads: `http.download`, `client:download` and `mirrors:download`, which have checked their
 -- arguments. It is all built on the public API. docs/downloads.md has the rules.
 --
---   job       runs one download           transfer  is one of its requests
---   plan      says which to start or stop history   keeps speeds between downloads
---   store     holds its bytes             part      keeps them for `resume`
+--   job       runs one download
+--   transfer  is one of its requests, with the options from `request`
+--   plan      says which transfers to start and stop, from `speed`, `shares` and `history`
+--   store     holds the bytes, and `part` keeps them for `resume`
 --   checks    judges the result
 local Job = require("fanout.download.job")
 local errors = require("fanout.download.errors")
@@ -37,7 +38,8 @@ local function fetch_and_commit(job)
     job:close()
   end)
   local limits = { timeout = job.opts.timeout, signal = job.opts.signal }
-  local outcome, stopped = fanout.race({ job }, fetch, limits)
+  local jobs = { job } ---@type fanout.download.Job[]
+  local outcome, stopped = fanout.race(jobs, fetch, limits)
   if not (outcome and outcome.res) then
     return { stopped = stopped }
   end

@@ -8,6 +8,7 @@ local history = require("fanout.download.history")
 local notes = require("fanout.download.notes")
 local plan = require("fanout.download.plan")
 local request = require("fanout.download.request")
+local speed = require("fanout.download.speed")
 
 local DEFAULT_SPLIT = 3
 local SHORTEST_TICK, LONGEST_TICK = 0.025, 0.25 -- seconds between two looks at the speeds
@@ -183,7 +184,7 @@ end
 function Job:stop(transfer)
   for index, other in ipairs(self.running) do
     if other == transfer then
-      plan.measure(transfer, true)
+      speed.measure(transfer, true)
       table.remove(self.running, index)
       transfer:leave()
     end
@@ -269,7 +270,7 @@ function Job:open_store()
   local owner
   local copy = self.store:open(self.opts.resume, function(identity)
     for _, source in ipairs(self.sources) do
-      local asked_before = not self.digest and identity.source == notes.fingerprint(source.url)
+      local asked_before = not self.digest and identity.source == notes.source(source.url)
       owner = owner or (asked_before and identity.validator and source or nil)
     end
     return self.allows_ranges
@@ -289,7 +290,8 @@ function Job:complete_copy()
   for _, copy in ipairs(self.store.copies) do
     local complete = copy.size and not copy.have:gap(0, copy.size)
     for _, transfer in ipairs(complete and self.running or {}) do
-      complete = complete and not (transfer.copy == copy and transfer.at == transfer.to)
+      local is_ending = transfer.at == transfer.to or transfer:is_writing()
+      complete = complete and not (transfer.copy == copy and is_ending)
     end
     if complete then
       return copy
@@ -307,7 +309,7 @@ function Job:steer()
   if has_choice and (self.changed or fanout.now() >= self.planned_at + tick) then
     self.planned_at = fanout.now()
     for _, transfer in ipairs(self.running) do
-      plan.measure(transfer, false)
+      speed.measure(transfer, false)
     end
     plan.prune(self)
     if self.running[1] then

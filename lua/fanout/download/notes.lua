@@ -1,5 +1,6 @@
 -- The text that says what a part file holds. docs/downloads.md has the format, which later releases
 -- must go on reading.
+local errors = require("fanout.download.errors")
 local headers = require("fanout.download.headers")
 
 local notes = {}
@@ -32,6 +33,13 @@ function notes.fingerprint(text)
     parts[index] = ("%08x"):format(sum)
   end
   return table.concat(parts)
+end
+
+---A new password does not make it another source, and a weak one could be guessed from its hash.
+---@param url string
+---@return string
+function notes.source(url)
+  return notes.fingerprint(errors.without_credentials(url))
 end
 
 ---@param identity fanout.download.Identity

@@ -58,7 +58,8 @@ function Part.open(path, hashes)
       saved_at = fanout.now(),
       saving = false,
       epoch = 0,
-    }, Part)
+    }, Part),
+      nil
   elseif file and file:read(0, 1) == "" then
     file:remove()
   elseif file then

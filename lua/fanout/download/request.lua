@@ -25,11 +25,17 @@ function request.allows_ranges(opts)
   return not opts.decode and not headers.has(opts.headers, "range")
 end
 
+---@param accept any
+---@return boolean
+local function is_list(accept)
+  return type(accept) == "table" and not (getmetatable(accept) or {}).__call
+end
+
 ---@param opts fanout.download.Options
 ---@param status integer
 ---@return any
 local function caller_accepts(opts, status)
-  local accept = opts.accept
+  local accept = opts.accept --[[@as any]]
   if accept == nil and status == 304 then
     return headers.has(opts.headers, "if-none-match")
       or headers.has(opts.headers, "if-modified-since")
@@ -37,7 +43,7 @@ local function caller_accepts(opts, status)
     return request.carries_file(opts, status) or (status >= 300 and status < 400)
   elseif accept == true then
     return true
-  elseif type(accept) == "table" and not (getmetatable(accept) or {}).__call then
+  elseif is_list(accept) then
     for _, listed in ipairs(accept) do
       if listed == status then
         return true
@@ -59,11 +65,14 @@ local function accepted(opts, ranged, begun)
     end
     return (not begun or request.carries_file(opts, status)) and caller_accepts(opts, status)
   end
-  if opts.accept ~= nil then
+  if opts.accept ~= nil and not is_list(opts.accept) then
     return accepts
   end
-  local list = {}
-  for _, status in ipairs(USUAL_STATUSES) do
+  -- With a list, unlike a function, the error for a refused status has the response's body.
+  local list = { ranged and 206 or nil }
+  for _, status in
+    ipairs(opts.accept --[[@as integer[]?]] or USUAL_STATUSES)
+  do
     list[#list + 1] = accepts(status) and status or nil
   end
   return list

@@ -88,6 +88,12 @@ function Transfer:has_left()
   return self.controller.signal.aborted
 end
 
+---While this holds, its copy already has bytes that `at` has yet to pass.
+---@return boolean
+function Transfer:is_writing()
+  return self.heard == nil
+end
+
 ---Seconds for which it has been waiting for the server.
 ---@return number
 function Transfer:silence()
@@ -106,7 +112,7 @@ end
 ---@return boolean
 function Transfer:is_overtaken()
   local copy = self.copy
-  if not copy then
+  if not copy or self:is_writing() then
     return false
   end
   local from = copy.have:gap(self.at, math.min(self.to, copy.size or math.huge))
@@ -135,7 +141,7 @@ function Transfer:identify(res, size)
   return {
     size = size,
     file = "validator " .. notes.fingerprint(facts),
-    source = notes.fingerprint(self.source.url),
+    source = notes.source(self.source.url),
     validator = validator,
   }
 end

@@ -116,6 +116,35 @@ function stage.serve(mirrors)
   return urls, require("fanout.testing").http(routes)
 end
 
+--- Calls `fn` with a disk on which each call of a file takes `delay()` seconds. On the virtual clock
+--- the real one takes none, which would hide what happens meanwhile.
+function stage.with_slow_disk(delay, fn, ...)
+  local fanout, fs = require("fanout"), require("fanout.fs")
+  local create = fs.create
+  local function late(...)
+    fanout.sleep(delay())
+    return ...
+  end
+  function fs.create(...)
+    local file, err = late(create(...))
+    local function method(_, name)
+      return function(_, ...)
+        if name == "close" then
+          return file:close()
+        end
+        return late(file[name](file, ...))
+      end
+    end
+    return file and setmetatable({}, { __index = method }), err
+  end
+  return fanout.run(function(...)
+    fanout.defer(function()
+      fs.create = create
+    end)
+    return fn(...)
+  end, ...)
+end
+
 --- Starts real mirrors of a folder, as mirror_server.lua describes. Returns its process and port.
 function stage.start_mirrors(dir)
   local server =
