@@ -72,7 +72,7 @@ function gateway.certificates()
   return keys
 end
 
-function gateway.start(upstream)
+function gateway.start(upstream, options)
   local keys = gateway.certificates()
   local ports, sites = {}, { SHARED }
   for listener, site in pairs(LISTENERS) do
@@ -91,6 +91,7 @@ function gateway.start(upstream)
     cert_file = keys .. "/client.pem",
     key_file = keys .. "/client.key",
     nginx = nginx.start({
+      lifetime = options and options.lifetime,
       http = table.concat(sites),
       vars = { KEYS = keys, UPSTREAM = upstream.origin },
     }),

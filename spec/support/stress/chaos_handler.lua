@@ -1,118 +1,24 @@
--- The chaos run's nginx handler. A request's seed fixes a tree of combinators over transfers,
--- cosockets and errors, and its fate says how it ends. A broken rule is written to the error log.
+-- The chaos run's nginx handler. A request's seed fixes a tree of combinators over the work in
+-- chaos_work.lua, and its fate says how it ends.
 local fanout = require("fanout")
-local http = require("fanout.http")
 local random = require("spec.support.stress.random")
-local redis = require("nginx.redis")
+local rules = require("spec.support.stress.chaos_rules")
+local leaves = require("spec.support.stress.chaos_work")
 
-local PLANNED = "planned failure"
 local DEADLINE = 0.02
 local SLOTS = 8
 
+local defer, require_that, require_planned = rules.defer, rules.require_that, rules.require_planned
+local finite = leaves.finite
 local pool = fanout.pool(SLOTS)
-local shared = fanout.controller()
 
--- `pending` counts the deferred functions that have yet to run, which must come to none.
-local handler = { pool = pool, pending = 0 }
+local handler = { pool = pool }
 
-local function require_that(condition, rule)
-  if not condition then
-    ngx.log(ngx.CRIT, "broken rule: ", tostring(rule))
-  end
-end
-
-local function require_planned(err)
-  require_that(err == PLANNED or fanout.is_error(err, "deadlock"), err)
+function handler.pending()
+  return rules.pending
 end
 
 fanout.on_error(require_planned)
-
-local function defer(plan, fn)
-  local ran = false
-  fanout.defer(function()
-    require_that(not ran, "no deferred function runs twice")
-    require_that(ngx.ctx.plan == plan, "a deferred function has its own request's context")
-    ran, handler.pending = true, handler.pending - 1
-    fn(plan)
-  end)
-  handler.pending = handler.pending + 1
-end
-
-local function redis_call(plan, command, ...)
-  local client = redis:new()
-  assert(client:connect("127.0.0.1", plan.redis_port))
-  local reply = assert(client[command](client, ...))
-  assert(client:set_keepalive())
-  return reply
-end
-
-local function echo(plan)
-  require_that(redis_call(plan, "echo", plan.token) == plan.token, "Redis gives our own reply")
-  return true
-end
-
-local function fetch(plan)
-  local response = assert(http.get(plan.origin .. "/body=" .. plan.token))
-  require_that(response.body == plan.token, "a transfer gives our own body")
-  return true
-end
-
--- These end by themselves, so they may also be shielded, deferred or detached.
-local finite = {
-  fetch,
-  echo,
-  fanout.yield,
-  function()
-    return fanout.sleep(0.001)
-  end,
-  function()
-    ngx.sleep(0.001)
-    return true
-  end,
-  function(plan)
-    -- ngx_lua holds no reference to a coroutine that waits, so the collector would take it.
-    local nested = coroutine.create(echo)
-    plan.anchors[nested] = true
-    return select(2, coroutine.resume(nested, plan))
-  end,
-}
-
-local function stall(plan)
-  return http.get(plan.origin .. "/tag=stalled,stall=head")
-end
-
-local function block(plan)
-  -- Once its caller has been killed, nothing can kill a task in a cosocket, so that read must end.
-  return redis_call(plan, "blpop", "never", plan.fate == "kill" and 0.05 or 0)
-end
-
-local troubled = {
-  stall,
-  block,
-  function(plan)
-    return http.get(plan.origin .. "/reset=body,size=64")
-  end,
-  function(plan)
-    pcall(stall, plan)
-    return block(plan)
-  end,
-  function()
-    return nil, PLANNED
-  end,
-  function()
-    error(PLANNED, 0)
-  end,
-  function()
-    local aborted = shared
-    shared = fanout.controller()
-    aborted:abort(PLANNED)
-    return true
-  end,
-  function(plan)
-    -- nginx refuses to end a request that has a subrequest pending.
-    return plan.fate ~= "answer" or ngx.location.capture("/small").status
-  end,
-}
 
 local grow
 
@@ -153,7 +59,7 @@ local shapes = {
     return bind(pool.run, pool, grow(plan, depth))
   end,
   function(plan, depth)
-    return bind(fanout.with, shared.signal, grow(plan, depth))
+    return bind(fanout.with, leaves.shared.signal, grow(plan, depth))
   end,
   function(plan, depth)
     local work, pause = grow(plan, depth), plan.pick(finite)
@@ -193,7 +99,9 @@ function grow(plan, depth)
   if depth > 0 and plan.pick(4) > 1 then
     work = plan.pick(shapes)(plan, depth - 1)
   else
-    work = bind(plan.pick(plan.pick(3) == 1 and troubled or finite), plan)
+    local roll = plan.pick(30)
+    local kind = roll == 1 and leaves.costly or roll <= 10 and leaves.troubled or finite
+    work = bind(plan.pick(kind), plan)
   end
   return function()
     require_that(ngx.ctx.plan == plan, "a task has its own request's context")
@@ -208,7 +116,7 @@ function grow(plan, depth)
 end
 
 local function play(plan)
-  local ok, err = pcall(fanout.timeout, DEADLINE, plan.tree)
+  local ok, err = pcall(rules.token.with, rules.token, plan.token, fanout.timeout, DEADLINE, plan.tree)
   if not ok then
     require_planned(err)
   end
@@ -263,6 +171,8 @@ function handler.serve()
     pick = random(tonumber(ngx.var.arg_seed)),
     origin = "http://127.0.0.1:" .. ngx.var.upstream_port,
     redis_port = ngx.var.redis_port,
+    tls_port = tonumber(ngx.var.tls_port),
+    ca_file = ngx.var.ca_file,
     running = 0,
     anchors = {},
   }

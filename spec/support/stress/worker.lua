@@ -3,6 +3,7 @@
 -- closed as those two see it, and with nothing unexpected in its error log.
 local cjson = require("cjson")
 local client = require("spec.support.stress.client")
+local gateway = require("spec.support.gateway")
 local host = require("spec.support.resty.host")
 local process = require("spec.support.process")
 local redis = require("spec.support.redis")
@@ -14,6 +15,8 @@ local worker = {}
 local SERVER = [[
   set $upstream_port ${UPSTREAM};
   set $redis_port ${REDIS};
+  set $tls_port ${TLS};
+  set $ca_file ${CA_FILE};
   lua_check_client_abort on;
   location = /work { content_by_lua_block { require("${HANDLER}").serve() } }
   location = /small { content_by_lua_block { require("fanout").sleep(0.001) ngx.print("small") } }
@@ -22,23 +25,26 @@ local SERVER = [[
     content_by_lua_block {
       local handler = require("${HANDLER}")
       local reading = require("spec.support.stress.gauge").read(handler.pool)
-      reading.live = reading.live + math.abs(handler.pending or 0)
+      reading.live = reading.live + math.abs(handler.pending and handler.pending() or 0)
       ngx.print(require("cjson").encode(reading))
     }
   }
 ]]
 
---- The job has `handler` (a module with `serve` and `pool`), `width` and `check` as for `client.drive`,
+--- The job has `handler` (a module with `serve`, `pool` and perhaps `pending`), `width` and `check` as for `client.drive`,
 --- `round()` to give a round's `next_request`, `total()` for the requests so far,
 --- `expected_log`, and `report` for lines of progress.
 function worker.run(job)
   local forever = { lifetime = 24 * 3600 }
   local upstream, store = server.start(forever), redis.start(nil, forever)
+  local front = gateway.start(upstream, forever)
   local web = host.start({
     server = SERVER,
-    vars = { UPSTREAM = upstream.port, REDIS = store.port, HANDLER = job.handler },
+    vars = { UPSTREAM = upstream.port, REDIS = store.port, HANDLER = job.handler, TLS = front.ports.h1, CA_FILE = front.tls.ca_file },
     lifetime = forever.lifetime,
   })
+  local files = web.prefix .. "/files"
+  process.check({ "mkdir", files })
   local ok, result = pcall(rounds.run, function()
     local before = job.total()
     client.drive(web.port, job.width, job.round(), job.check)
@@ -50,6 +56,10 @@ function worker.run(job)
     process.wait_for("Redis to have no blocked client", function()
       return store:command("INFO", "clients"):find("blocked_clients:0")
     end)
+    process.wait_for("the worker to have no child, and no unfinished file", function()
+      return process.read(("/proc/%d/task/%d/children"):format(reading.pid, reading.pid)) == ""
+        and process.check({ "find", files, "-name", "*.*", "-type", "f" }) == ""
+    end)
     host.check_log(web, job.expected_log)
     return job.total() - before, reading
   end, job.report)
@@ -57,6 +67,7 @@ function worker.run(job)
     result = result .. "\nlive tasks:\n" .. host.get(web, "/dump")
   end
   local clean, complaint = pcall(host.finish, web, job.expected_log)
+  front:stop()
   upstream:stop()
   store:stop()
   if not (ok and clean) then

@@ -73,6 +73,7 @@ end
 ---@return fun(fn: function, ...: any): fanout.Task?, fanout.Error?
 function host.detacher(engine)
   local detach_here = standalone.detacher(engine)
+  timers.set_engine(engine)
   return function(fn, ...)
     local task, executor, callerless = c.detach(fn, ...)
     if not executor then

@@ -40,10 +40,8 @@ local shared_count = 0
 --- The key of a shared timer in its real `ngx.ctx`.
 local SHARED = {}
 
----@return table
-local function engine()
-  return require("fanout.internal.engine")
-end
+---@type table
+local engine
 
 --- A job that is overdue is given to another timer, and the first of them to start runs it.
 ---@param job fanout.TimerJob
@@ -86,7 +84,7 @@ local function run_shared_timer(_, timer)
       ngx.thread.spawn(run_branch, timer, job)
       timer.started = timer.started + 1
       if timer.started % 64 == 0 then
-        engine().yield()
+        engine.yield()
       end
     end
     while timer.ended[1] do
@@ -147,7 +145,7 @@ local function separate_roots()
         if job then
           c.abort(job.executor, "ngx.exit")
         end
-        error(engine().error("cancelled", "ngx.exit ended the task"))
+        error(engine.error("cancelled", "ngx.exit ended the task"))
       end)
       return true
     end
@@ -199,6 +197,11 @@ local function start(job, callerless)
     return share(job)
   end
   return ngx.timer.at(0, run_own_timer, job)
+end
+
+---@param opened table the engine's functions, which are made after the host is
+function timers.set_engine(opened)
+  engine = opened
 end
 
 --- For a detached task. If nginx refuses, the executor is the caller's to abandon.
