@@ -65,6 +65,12 @@ struct fo_ngx_coroutine { /* ngx_http_lua_co_ctx_t */
   lua_State *thread;
   fo_ngx_coroutine *parent;
   void *zombies; /* a list of the light threads of its own that have ended */
+  /* In some versions a pointer to that list's last link, and then in all the function
+   * that withdraws the coroutine's pending operation. */
+  union {
+    void *const *last_link;
+    void (*withdraw)(void *coroutine);
+  } rest[2];
 };
 
 /* What all the Lua states of the process share. */
@@ -218,6 +224,10 @@ fo_ngx_coroutine *fo_ngx_parent(const fo_ngx_coroutine *coroutine) {
   return coroutine->parent;
 }
 
+void fo_ngx_set_parent(fo_ngx_coroutine *coroutine, fo_ngx_coroutine *parent) {
+  coroutine->parent = parent;
+}
+
 lua_State *fo_ngx_thread(const fo_ngx_coroutine *coroutine) {
   return coroutine->thread;
 }
@@ -230,4 +240,34 @@ void fo_ngx_move_zombies(fo_ngx_coroutine *to, fo_ngx_coroutine *from) {
 
 bool fo_ngx_has_zombies(const fo_ngx_coroutine *coroutine) {
   return coroutine->zombies != NULL;
+}
+
+static void withdraw_nested(fo_ngx_coroutine *thread, int at) {
+  fo_ngx_coroutine *nested = thread->data;
+  if (nested->rest[at].withdraw)
+    nested->rest[at].withdraw(nested);
+  nested->rest[at].withdraw = NULL;
+}
+
+static void withdraw_at_first(void *thread) {
+  withdraw_nested(thread, 0);
+}
+
+static void withdraw_at_second(void *thread) {
+  withdraw_nested(thread, 1);
+}
+
+void fo_ngx_tie_wait(fo_ngx_coroutine *thread, fo_ngx_coroutine *nested) {
+  /* A list's last link is null, and a function's code is not. */
+  int at = *nested->rest[0].last_link == NULL;
+  assert(nested->rest[at].withdraw);
+  thread->data = nested;
+  thread->rest[at].withdraw = at ? withdraw_at_second : withdraw_at_first;
+}
+
+void fo_ngx_untie_wait(fo_ngx_coroutine *thread) {
+  if (thread->rest[0].withdraw == withdraw_at_first)
+    thread->rest[0].withdraw = NULL;
+  else if (thread->rest[1].withdraw == withdraw_at_second)
+    thread->rest[1].withdraw = NULL;
 }

@@ -72,9 +72,16 @@ fo_ngx_coroutine *fo_ngx_running(const fo_ngx *ngx, fo_ngx_request *request);
 
 /* The one that spawned or last resumed it, or NULL for the handler's own. */
 fo_ngx_coroutine *fo_ngx_parent(const fo_ngx_coroutine *coroutine);
+void fo_ngx_set_parent(fo_ngx_coroutine *coroutine, fo_ngx_coroutine *parent);
 
 /* Freed, if the coroutine has ended. */
 lua_State *fo_ngx_thread(const fo_ngx_coroutine *coroutine);
+
+/* When ngx_lua ends a light thread it withdraws that thread's pending operation, but not that of a
+ * coroutine which the thread has resumed. That one would later be woken in a dead request. These
+ * have it withdrawn too, from when `nested` has begun to wait until it wakes. */
+void fo_ngx_tie_wait(fo_ngx_coroutine *thread, fo_ngx_coroutine *nested);
+void fo_ngx_untie_wait(fo_ngx_coroutine *thread);
 
 /* A zombie is a light thread that has ended and has not been waited for. ngx_lua frees those of a
  * thread that returns, but those of one that is killed keep the request from ever ending. `to` must

@@ -22,6 +22,25 @@ static fo_thread *take_record(fo_nginx *nginx) {
   return NULL;
 }
 
+static bool is_light_thread(lua_State *L, fo_nginx *nginx, lua_State *coroutine) {
+  luaL_checkstack(L, 3, NULL);
+  fo_nginx_push(L, nginx, "is_light_thread");
+  lua_pushthread(coroutine);
+  lua_xmove(coroutine, L, 1);
+  lua_call(L, 1, 1);
+  bool answer = lua_toboolean(L, -1);
+  lua_pop(L, 1);
+  return answer;
+}
+
+/* The light thread that the running coroutine is, or that has resumed it. */
+static fo_ngx_coroutine *light_thread_of(lua_State *L, fo_nginx *nginx,
+                                         fo_ngx_coroutine *coroutine) {
+  while (fo_ngx_parent(coroutine) && !is_light_thread(L, nginx, fo_ngx_thread(coroutine)))
+    coroutine = fo_ngx_parent(coroutine);
+  return coroutine;
+}
+
 fo_thread *fo_thread_new(lua_State *L, fo_executor *executor) {
   fo_nginx *nginx = executor->nginx;
   fo_thread *thread = take_record(nginx);
@@ -73,17 +92,6 @@ static fo_thread *enclosing_thread(fo_nginx *nginx, const fo_ngx_coroutine *coro
   return NULL;
 }
 
-static bool is_light_thread(lua_State *L, fo_nginx *nginx, lua_State *coroutine) {
-  luaL_checkstack(L, 3, NULL);
-  fo_nginx_push(L, nginx, "is_light_thread");
-  lua_pushthread(coroutine);
-  lua_xmove(coroutine, L, 1);
-  lua_call(L, 1, 1);
-  bool answer = lua_toboolean(L, -1);
-  lua_pop(L, 1);
-  return answer;
-}
-
 fo_thread *fo_thread_of(lua_State *L, fo_nginx *nginx) {
   fo_thread *thread = fo_thread_find(nginx, L);
   if (thread)
@@ -91,12 +99,9 @@ fo_thread *fo_thread_of(lua_State *L, fo_nginx *nginx) {
   fo_ngx_coroutine *coroutine = fo_ngx_running(&nginx->ngx, nginx->ngx.request_of(L));
   if (!coroutine || fo_ngx_thread(coroutine) != L)
     return NULL;
-  thread = enclosing_thread(nginx, coroutine);
   /* A light thread runs beside the task that spawned it, so it is no part of that task. */
-  for (; thread && fo_ngx_thread(coroutine) != thread->L; coroutine = fo_ngx_parent(coroutine))
-    if (is_light_thread(L, nginx, fo_ngx_thread(coroutine)))
-      return NULL;
-  return thread;
+  thread = enclosing_thread(nginx, coroutine);
+  return thread && thread->coroutine == light_thread_of(L, nginx, coroutine) ? thread : NULL;
 }
 
 fo_task *fo_thread_take_task(fo_thread *thread) {
@@ -137,6 +142,9 @@ void fo_thread_sleep(lua_State *L, fo_thread *thread) {
     lua_error(L);
   }
   thread->state = FO_THREAD_ASLEEP;
+  fo_ngx_coroutine *sleeper = fo_ngx_running(ngx, request);
+  if (sleeper != thread->coroutine)
+    fo_ngx_tie_wait(thread->coroutine, sleeper);
   fo_ngx_watch_client(ngx, request);
   fo_executor_dispatch(executor);
   fo_nginx_upkeep(executor->nginx);
@@ -168,7 +176,8 @@ void fo_executor_set_driver(lua_State *L, fo_executor *executor) {
   fo_list_remove(&executor->link);
   fo_list_prepend(&record->executors, &executor->link);
 
-  const fo_ngx_coroutine *coroutine = executor->driver->coroutine;
+  fo_ngx_coroutine *coroutine = executor->driver->coroutine;
+  executor->driver->coroutine = light_thread_of(L, nginx, coroutine);
   /* A thread that has returned would hang the request if its parent were then killed, and the only
    * parent that cannot be killed is the handler's own thread. */
   executor->early_returns = fo_ngx_parent(coroutine) ? 0 : MOST_EARLY_RETURNS;
@@ -212,6 +221,11 @@ bool fo_executor_may_go_on(fo_executor *executor) {
   return !fo_list_linked(&executor->postponed);
 }
 
+void fo_executor_went_on(fo_executor *executor) {
+  executor->owed_a_step = false;
+  executor->nginx->horizon = executor->root->engine->sequence;
+}
+
 static fo_thread *thread_for(fo_executor *executor, fo_task *task) {
   if (task == &executor->root->task)
     return executor->driver;
@@ -234,12 +248,15 @@ void fo_executor_dispatch(fo_executor *executor) {
 }
 
 static bool step_without_thread(lua_State *L, fo_executor *executor, fo_task *task) {
-  if (task->direct && !fo_executor_may_go_on(executor))
+  bool starts_direct =
+      task->state == FO_TASK_QUEUED && task->role->is_direct && task->role->is_direct(task);
+  if (!task->direct && !starts_direct)
+    return fo_task_step_inline(L, task);
+  /* It runs Lua as any task does, and so has to let nginx take its turns. */
+  if (!fo_executor_may_go_on(executor))
     return false;
-  if (fo_task_step_inline(L, task))
-    return true;
-  return task->state == FO_TASK_QUEUED && task->role->is_direct && task->role->is_direct(task) &&
-         fo_executor_may_go_on(executor) && fo_task_launch_direct(L, task);
+  fo_executor_went_on(executor);
+  return fo_task_step_inline(L, task) || fo_task_launch_direct(L, task);
 }
 
 fo_task *fo_executor_serve(lua_State *L, fo_executor *executor) {

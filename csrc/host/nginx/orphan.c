@@ -12,6 +12,7 @@ static void abort_task(lua_State *L, fo_task *task) {
 }
 
 static void lose_threads(lua_State *L, fo_executor *executor) {
+  fo_ngx_coroutine *dead = executor->driver->coroutine;
   fo_thread_free(executor->driver);
   executor->driver = executor->leaving = NULL;
   fo_list_remove(&executor->postponed);
@@ -20,6 +21,8 @@ static void lose_threads(lua_State *L, fo_executor *executor) {
   while (!fo_list_empty(&executor->threads)) {
     fo_thread *thread = FO_CONTAINER(executor->threads.next, fo_thread, member);
     fo_task *task = thread->task ? fo_thread_take_task(thread) : NULL;
+    /* ngx_lua takes a coroutine of a killed thread for alive, and would keep its children. */
+    fo_ngx_set_parent(thread->coroutine, dead);
     fo_thread_free(thread);
     if (task) {
       /* The root's cancellation does not reach a deferred function, nor pass a shield. */

@@ -61,7 +61,7 @@ typedef struct fo_thread {
   fo_executor *executor;
   fo_task *task;
   lua_State *L;
-  fo_ngx_coroutine *coroutine;
+  fo_ngx_coroutine *coroutine; /* of the light thread that `L` is, or for a driver runs in */
   fo_ref ref;
   fo_ref
       nested_ref; /* a coroutine of the task's own that is asleep, which ngx_lua does not anchor */
@@ -190,6 +190,7 @@ fo_task *fo_executor_serve(lua_State *L, fo_executor *executor);
 
 /* Whether it may go on before nginx takes a turn; if not, it is dispatched after that. */
 bool fo_executor_may_go_on(fo_executor *executor);
+void fo_executor_went_on(fo_executor *executor);
 
 /* Makes `L` one of the executor's threads. */
 fo_thread *fo_thread_new(lua_State *L, fo_executor *executor);

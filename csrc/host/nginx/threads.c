@@ -35,18 +35,18 @@ int fo_thread_suspend(lua_State *L, fo_thread *thread) {
 /* The calling thread's record, or NULL if its driver has died. */
 static fo_thread *wake_up(lua_State *L) {
   fo_thread *thread = fo_thread_of(L, fo_nginx_of(fo_engine_of(L)));
-  if (thread)
+  if (thread) {
     thread->state = FO_THREAD_AWAKE;
+    fo_ngx_untie_wait(thread->coroutine);
+  }
   return thread;
 }
 
 /* The task's own code runs next, and may block in nginx without a word to us. */
 static void hand_over(fo_thread *thread) {
   fo_executor *executor = thread->executor;
-  fo_engine *engine = executor->root->engine;
-  engine->current = thread->task;
-  executor->owed_a_step = false;
-  executor->nginx->horizon = engine->sequence;
+  executor->root->engine->current = thread->task;
+  fo_executor_went_on(executor);
   fo_thread_assign(thread,
                    fo_task_cancelled(thread->task) ? &executor->suspects : &executor->running);
   fo_executor_dispatch(executor);

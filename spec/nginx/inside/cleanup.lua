@@ -109,6 +109,30 @@ for name, finish in pairs(endings) do
       await_events({ "inner" .. rest, "second" .. rest, "first" .. rest })
     end)
 
+    it("a call in a coroutine of the handler's or of a task's is released", function()
+      -- A task thread that outlives its caller raises, and nothing catches that in coroutine.wrap.
+      if name == "ngx.thread.kill" then
+        site.may_log("lua user thread aborted")
+        site.may_log("the thread that made the call was killed")
+      end
+      local function nested()
+        fanout.defer(function()
+          note("deferred")
+        end)
+        coroutine.wrap(kit.after(0.2))()
+      end
+      local function handler()
+        fanout.all({ nested, hang })
+      end
+      finish(function()
+        coroutine.wrap(handler)()
+      end)
+      await_events({ "deferred" })
+      site.seen(tag, { aborted = 1, open = 0 })
+      -- A wait that was left pending would crash the worker when its semaphore is next posted.
+      assert(fanout.all(kit.copies(8, kit.after(0.001))))
+    end)
+
     it("a pool's slot is held until they have run", function()
       local pool, gate = fanout.pool(1), fanout.future()
       finish(function()

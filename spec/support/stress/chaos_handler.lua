@@ -116,7 +116,8 @@ function grow(plan, depth)
 end
 
 local function play(plan)
-  local ok, err = pcall(rules.token.with, rules.token, plan.token, fanout.timeout, DEADLINE, plan.tree)
+  local ok, err =
+    pcall(rules.token.with, rules.token, plan.token, fanout.timeout, DEADLINE, plan.tree)
   if not ok then
     require_planned(err)
   end

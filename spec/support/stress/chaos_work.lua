@@ -49,8 +49,11 @@ local hooked = http.client({
     req.token, req.mark_done = rules.token:get(), rules.once("on_done")
   end,
   on_done = function(req)
-    req.mark_done()
-    require_that(rules.token:get() == req.token, "on_done has its call's context")
+    -- A call may be cancelled before its on_request has run.
+    if req.mark_done then
+      req.mark_done()
+      require_that(rules.token:get() == req.token, "on_done has its call's context")
+    end
   end,
 })
 

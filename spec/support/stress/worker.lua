@@ -40,7 +40,13 @@ function worker.run(job)
   local front = gateway.start(upstream, forever)
   local web = host.start({
     server = SERVER,
-    vars = { UPSTREAM = upstream.port, REDIS = store.port, HANDLER = job.handler, TLS = front.ports.h1, CA_FILE = front.tls.ca_file },
+    vars = {
+      UPSTREAM = upstream.port,
+      REDIS = store.port,
+      HANDLER = job.handler,
+      TLS = front.ports.h1,
+      CA_FILE = front.tls.ca_file,
+    },
     lifetime = forever.lifetime,
   })
   local files = web.prefix .. "/files"
