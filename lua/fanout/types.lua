@@ -80,14 +80,7 @@
 ---@field resize fun(self: fanout.Pool, limit: number|fanout.PoolSizes)
 ---@field pause fun(self: fanout.Pool, seconds: number) holds starts
 ---@field stats fun(self: fanout.Pool): fanout.PoolStats
-local Pool = {}
-
----Runs `fn(...)` as a task, in a slot.
----@generic T
----@param fn fun(...): T
----@return T? value
----@return any ... the failure, or more values
-function Pool:run(fn, ...) end
+---@field run fun<T>(self: fanout.Pool, fn: (fun(...): T), ...: any): T?, ...: any
 
 ---A limit of your own.
 ---@class fanout.Limit
@@ -180,3 +173,5 @@ fanout.fs = require("fanout.fs")
 ---@class fanout.http.Tls: fanout.KnownNames
 ---@class fanout.fs.CreateOptions: fanout.KnownNames
 ---@class fanout.StartTlsOptions: fanout.KnownNames
+
+return fanout

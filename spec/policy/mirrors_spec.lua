@@ -456,6 +456,8 @@ describe("fanout.mirrors", function()
       path = { mirrors.get, mirrors },
       stagger = { mirrors.get, mirrors, "/file", { stagger = 1 } },
       sha = { mirrors.download, mirrors, "/file", "file", { sha = "" } },
+      ["sent twice"] = { mirrors.get, mirrors, "/file", { body = io.read } },
+      split = { mirrors.download, mirrors, "/file", "file", { split = 0 } },
       ["file must be"] = { mirrors.download, mirrors, "/file" },
       ["fn must be"] = { mirrors.call, mirrors, A },
     }) do

@@ -77,6 +77,13 @@ local function read_path(name, path)
   return name .. " " .. http.redact(path):gsub("%c", "?")
 end
 
+local a_repeatable_body = check.rule(
+  "a string, since a reader cannot be sent twice",
+  function(value)
+    return value == nil or type(value) == "string"
+  end
+)
+
 ---Gets `path` from the first mirror to answer well.
 ---@param path string
 ---@param opts? fanout.http.Options
@@ -87,6 +94,7 @@ function Mirrors:get(path, opts)
   check.argument("mirrors:get", "path", path, check.string)
   opts = type(opts) == "table" and opts or {}
   http.check("mirrors:get", opts --[[@as table]])
+  check.argument("mirrors:get", "body", opts.body, a_repeatable_body)
   local label, err = read_path("mirrors:get", path)
   if not label then
     return nil, err
@@ -115,6 +123,7 @@ function Mirrors:download(path, file, opts)
   if opts.split ~= nil then
     check.argument("mirrors:download", "split", opts.split, check.count)
   end
+  check.argument("mirrors:download", "body", opts.body, a_repeatable_body)
   local label, err = read_path("mirrors:download", path)
   if not label then
     return nil, err
