@@ -59,14 +59,14 @@ static void drop(fo_socket *socket) {
   socket->multi->sockets[socket->descriptor] = NULL;
   socket->multi->backlog -= fo_action_queued(&socket->action);
   fo_action_cancel(&socket->action);
-  fo_timer_stop(socket->multi->pacer.engine, &socket->write_pause);
+  fo_timer_stop(socket->multi->pacer->engine, &socket->write_pause);
   set_owner(socket, NULL);
   fo_poller_free(&socket->poller);
   free(socket);
 }
 
 static void drive(fo_multi *multi, curl_socket_t descriptor, int flags) {
-  assert(multi->pacer.state == FO_PACER_RUNNING);
+  assert(multi->pacer->state == FO_PACER_RUNNING);
   int count = 0;
   multi->batch = 0;
   curl_multi_socket_action(multi->handle, descriptor, flags, &count);
@@ -88,7 +88,7 @@ bool fo_multi_add(fo_multi *multi, CURL *easy, bool connects) {
   if (connects || ++multi->batch == LARGEST_BATCH)
     run_timeouts(&multi->timeouts);
   else
-    fo_pacer_add(&multi->pacer, FO_QUEUE_TRAFFIC, &multi->timeouts);
+    fo_pacer_add(multi->pacer, FO_QUEUE_TRAFFIC, &multi->timeouts);
   return true;
 }
 
@@ -105,7 +105,7 @@ static void end_write_pause(fo_engine *engine, fo_timer *timer) {
 
 /* Until something is read, which may open the window, or for a moment. */
 static void pause_writes(fo_socket *socket) {
-  fo_engine *engine = socket->multi->pacer.engine;
+  fo_engine *engine = socket->multi->pacer->engine;
   watch(socket, socket->wanted & ~UV_WRITABLE);
   fo_timer_start_background(engine, &socket->write_pause, fo_now(engine) + WRITE_PAUSE,
                             end_write_pause);
@@ -147,8 +147,8 @@ static void on_event(void *owner, int events) {
   multi->backlog += !fo_action_queued(&socket->action);
   if (multi->backlog > WATCHED_BACKLOG)
     watch(socket, 0);
-  fo_pacer_add(&multi->pacer, FO_QUEUE_TRAFFIC, &socket->action);
-  fo_pacer_run(&multi->pacer);
+  fo_pacer_add(multi->pacer, FO_QUEUE_TRAFFIC, &socket->action);
+  fo_pacer_run(multi->pacer);
 }
 
 static bool make_slot(fo_multi *multi, size_t descriptor) {
@@ -248,7 +248,7 @@ fo_news fo_sockets_news(const fo_sockets *sockets, bool exact) {
   if (!socket)
     return FO_NEWS_HUNG_UP;
   fo_time polled_at = (fo_time)uv_now(socket->multi->loop) * FO_MILLISECOND;
-  if (!exact && !socket->events && socket->multi->pacer.now - polled_at < RECENT)
+  if (!exact && !socket->events && socket->multi->pacer->now - polled_at < RECENT)
     return FO_NEWS_NONE;
   char byte = 0;
   ssize_t size = recv(socket->descriptor, &byte, 1, MSG_PEEK | MSG_DONTWAIT);
@@ -270,18 +270,18 @@ void fo_sockets_release(fo_sockets *sockets) {
 static void on_timer(fo_engine *engine, fo_timer *timer) {
   (void)engine;
   fo_multi *multi = FO_CONTAINER(timer, fo_multi, timer);
-  fo_pacer_add(&multi->pacer, FO_QUEUE_TRAFFIC, &multi->timeouts);
-  fo_pacer_run(&multi->pacer);
+  fo_pacer_add(multi->pacer, FO_QUEUE_TRAFFIC, &multi->timeouts);
+  fo_pacer_run(multi->pacer);
 }
 
 static int set_timer(CURLM *handle, long milliseconds, void *data) {
   (void)handle;
   fo_multi *multi = data;
-  fo_engine *engine = multi->pacer.engine;
+  fo_engine *engine = multi->pacer->engine;
   if (milliseconds < 0)
     fo_timer_stop(engine, &multi->timer);
   else if (milliseconds == 0)
-    fo_pacer_add(&multi->pacer, FO_QUEUE_TRAFFIC, &multi->timeouts);
+    fo_pacer_add(multi->pacer, FO_QUEUE_TRAFFIC, &multi->timeouts);
   else
     fo_timer_start_background(engine, &multi->timer, fo_now(engine) + milliseconds * FO_MILLISECOND,
                               on_timer);
@@ -290,11 +290,12 @@ static int set_timer(CURLM *handle, long milliseconds, void *data) {
 
 bool fo_multi_init(fo_multi *multi, fo_engine *engine, uv_loop_t *loop,
                    const fo_multi_hooks *hooks) {
-  CURLM *handle = curl_multi_init();
+  fo_pacer *pacer = fo_pacer_of(engine);
+  CURLM *handle = pacer ? curl_multi_init() : NULL;
   if (!handle)
     return false;
-  *multi = (fo_multi){.loop = loop, .hooks = hooks, .handle = handle};
-  fo_pacer_init(&multi->pacer, engine);
+  *multi =
+      (fo_multi){.pacer = fo_pacer_retain(pacer), .loop = loop, .hooks = hooks, .handle = handle};
   fo_action_init(&multi->timeouts, run_timeouts);
   curl_multi_setopt(handle, CURLMOPT_SOCKETFUNCTION, on_socket);
   curl_multi_setopt(handle, CURLMOPT_SOCKETDATA, multi);
@@ -312,8 +313,9 @@ void fo_multi_close(fo_multi *multi) {
       drop(multi->sockets[i]);
   }
   free(multi->sockets);
-  fo_timer_stop(multi->pacer.engine, &multi->timer);
-  fo_pacer_close(&multi->pacer);
+  fo_timer_stop(multi->pacer->engine, &multi->timer);
+  fo_action_cancel(&multi->timeouts);
+  fo_pacer_release(multi->pacer);
 }
 
 void fo_multi_forked(fo_multi *multi) {

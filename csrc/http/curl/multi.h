@@ -8,7 +8,7 @@
 
 #include <curl/curl.h>
 
-#include "http/curl/pacer.h"
+#include "io/pacer.h"
 
 typedef struct fo_socket fo_socket;
 
@@ -31,7 +31,7 @@ typedef struct fo_multi_hooks {
 } fo_multi_hooks;
 
 typedef struct fo_multi {
-  fo_pacer pacer;
+  fo_pacer *pacer;
   uv_loop_t *loop;
   const fo_multi_hooks *hooks;
   CURLM *handle;

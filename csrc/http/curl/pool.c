@@ -39,7 +39,7 @@ struct fo_origin {
 };
 
 static fo_engine *engine_of(const fo_connections *pool) {
-  return pool->multi.pacer.engine;
+  return pool->multi.pacer->engine;
 }
 
 static fo_claim *first_claim(const fo_link *list) {
@@ -52,7 +52,7 @@ static bool has_waiting(const fo_origin *origin) {
 
 static void wake(fo_origin *origin) {
   if (has_waiting(origin))
-    fo_pacer_add(&origin->pool->multi.pacer, FO_QUEUE_CONNECTS, &origin->action);
+    fo_pacer_add(origin->pool->multi.pacer, FO_QUEUE_CONNECTS, &origin->action);
 }
 
 static void stop_awaiting(fo_origin *origin) {
@@ -94,7 +94,7 @@ static void close_next(fo_action *action) {
   fo_connections *pool = FO_CONTAINER(action, fo_connections, closer);
   close_connection(FO_CONTAINER(pool->closing.next, fo_connection, in_pool));
   if (!fo_list_empty(&pool->closing))
-    fo_pacer_add(&pool->multi.pacer, FO_QUEUE_TRAFFIC, action);
+    fo_pacer_add(pool->multi.pacer, FO_QUEUE_TRAFFIC, action);
 }
 
 /* Thousands may be retired at once, so each is closed in an action of its own. */
@@ -105,7 +105,7 @@ static void retire(fo_connection *connection) {
   if (connection->load > 0)
     return;
   fo_list_append(&pool->closing, &connection->in_pool);
-  fo_pacer_add(&pool->multi.pacer, FO_QUEUE_TRAFFIC, &pool->closer);
+  fo_pacer_add(pool->multi.pacer, FO_QUEUE_TRAFFIC, &pool->closer);
 }
 
 static bool has_expired(const fo_connection *connection, fo_time now) {
@@ -321,7 +321,7 @@ bool fo_claim_open(fo_connections *pool, fo_claim *claim, const fo_request *requ
 
 void fo_claim_submit(fo_claim *claim) {
   fo_origin *origin = claim->origin;
-  fo_time now = origin->pool->multi.pacer.now;
+  fo_time now = origin->pool->multi.pacer->now;
   if (now - origin->refreshed_at >= REFRESH_INTERVAL) {
     origin->refreshed_at = now;
     fo_endpoint_refresh(&origin->endpoint);

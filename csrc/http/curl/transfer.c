@@ -61,6 +61,14 @@ static transfer *transfer_of(void *easy) {
   return easy ? ((fo_easy *)easy)->user : NULL;
 }
 
+static fo_engine *engine_of(const transfer *self) {
+  return self->pool->multi.pacer->engine;
+}
+
+static void schedule(transfer *self) {
+  fo_pacer_add(self->pool->multi.pacer, FO_QUEUE_TRAFFIC, &self->action);
+}
+
 static CURL *handle_of(const transfer *self) {
   return self->attempt.easy->handle;
 }
@@ -259,9 +267,9 @@ static void leave_libcurl(transfer *self, fo_release how) {
 
 static void destroy(transfer *self) {
   fo_action_cancel(&self->action);
-  fo_timer_stop(self->pool->multi.pacer.engine, &self->drain);
+  fo_timer_stop(engine_of(self), &self->drain);
   fo_claim_close(&self->claim);
-  free(self);
+  fo_free(engine_of(self), self, sizeof *self);
 }
 
 /* Streams drain only for the sake of others, so they go with the last of those. */
@@ -272,7 +280,7 @@ static void leave_connection(transfer *self, fo_release how) {
     destroy(drained);
   }
   if (sibling && how != FO_RELEASE_DONE && self->pool->quirks->buffers_resets)
-    fo_pacer_add(&self->pool->multi.pacer, FO_QUEUE_TRAFFIC, &sibling->action);
+    schedule(sibling);
   leave_libcurl(self, how);
 }
 
@@ -344,7 +352,7 @@ static void on_done(CURL *handle, CURLcode result) {
     end(self, &(fo_transfer_end){.failure = FO_HTTP_FAILURE_NONE});
   } else if (may_move(self, result)) {
     leave_connection(self, how);
-    fo_pacer_add(&self->pool->multi.pacer, FO_QUEUE_TRAFFIC, &self->action);
+    schedule(self);
   } else {
     fail(self, result, how);
   }
@@ -383,7 +391,7 @@ static void on_granted(fo_claim *claim) {
   const fo_endpoint *endpoint = fo_connection_endpoint(claim->connection);
   fo_easy *easy = take_easy(self->pool, claim->connection);
   bool reused = claim->connection->state != FO_CONNECTION_OPENING;
-  self->attempt = (struct attempt){.easy = easy, .began_at = multi->pacer.now, .reused = reused};
+  self->attempt = (struct attempt){.easy = easy, .began_at = multi->pacer->now, .reused = reused};
   self->state = STARTING;
   if (easy)
     easy->user = self;
@@ -428,17 +436,17 @@ static void act(fo_action *action) {
 
 static int start(fo_transfer *owner) {
   fo_connections *pool = &FO_CONTAINER(owner->transport, transport, base)->pool;
-  transfer *self = malloc(sizeof *self);
+  transfer *self = fo_alloc(pool->multi.pacer->engine, sizeof *self);
   if (!self)
     return UV_ENOMEM;
   *self = (transfer){.owner = owner, .pool = pool, .started_at = fo_system_time()};
   if (!fo_claim_open(pool, &self->claim, owner->request)) {
-    free(self);
+    fo_free(engine_of(self), self, sizeof *self);
     return UV_ENOMEM;
   }
   owner->state = self;
   fo_action_init(&self->action, act);
-  fo_pacer_add(&pool->multi.pacer, FO_QUEUE_TRAFFIC, &self->action);
+  schedule(self);
   return 0;
 }
 
@@ -474,7 +482,7 @@ static void stop(fo_transfer *owner, bool timed_out) {
     self->state = DRAINING;
     self->owner = NULL;
     curl_easy_setopt(handle_of(self), CURLOPT_HTTPHEADER, NULL);
-    drain(self->pool->multi.pacer.engine, &self->drain);
+    drain(engine_of(self), &self->drain);
     return;
   }
   if (self->state != WAITING)
@@ -486,7 +494,7 @@ static void resume(fo_transfer *owner) {
   transfer *self = owner->state;
   if ((self->state == PAUSED && !owner->receiver->full(owner)) ||
       (self->state != WAITING && self->attempt.easy->upload_paused))
-    fo_pacer_add(&self->pool->multi.pacer, FO_QUEUE_TRAFFIC, &self->action);
+    schedule(self);
 }
 
 static int64_t uploaded(const fo_transfer *owner) {

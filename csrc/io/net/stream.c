@@ -168,7 +168,7 @@ int fo_stream_shutdown(fo_stream *stream, int direction) {
 /* The TLS handshake */
 
 /* A step takes about a millisecond. The socket is not watched while one is queued. */
-static void step_handshake(fo_paced *step) {
+static void step_handshake(fo_action *step) {
   fo_stream *stream = FO_CONTAINER(step, fo_stream, handshake);
   assert(stream->state == FO_STREAM_HANDSHAKING);
   int status = fo_tls_handshake(stream->tls);
@@ -183,9 +183,11 @@ static void step_handshake(fo_paced *step) {
 static void queue_handshake(void *owner) {
   fo_stream *stream = owner;
   fo_poller_watch(stream->poller, 0);
-  int status = fo_paced_queue(stream->engine, &stream->handshake);
-  if (status < 0)
-    set_status(&stream->sending, status);
+  fo_pacer *pacer = fo_pacer_of(stream->engine);
+  if (pacer)
+    fo_pacer_add(pacer, FO_QUEUE_TRAFFIC, &stream->handshake);
+  else
+    set_status(&stream->sending, UV_ENOMEM);
 }
 
 int fo_stream_start_tls(fo_stream *stream, const fo_bytes *options, const char *name) {
@@ -290,8 +292,8 @@ static void loop_closed(fo_resource *resource) {
 }
 
 void fo_stream_init(fo_stream *stream, fo_engine *engine) {
-  *stream = (fo_stream){.engine = engine, .handshake.run = step_handshake};
-  fo_list_init(&stream->handshake.link);
+  *stream = (fo_stream){.engine = engine};
+  fo_action_init(&stream->handshake, step_handshake);
   fo_resource_init(&stream->resource, loop_closed);
 }
 
@@ -299,7 +301,7 @@ void fo_stream_disconnect(fo_stream *stream) {
   stream->state = FO_STREAM_CLOSED;
   fo_resource_disown(&stream->resource);
   fo_connector_free(&stream->connector);
-  fo_list_remove(&stream->handshake.link);
+  fo_action_cancel(&stream->handshake);
   fo_tls_session_free(&stream->tls);
   fo_poller_close(&stream->poller);
 }

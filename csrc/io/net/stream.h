@@ -6,8 +6,8 @@
 
 #include "base/buffer.h"
 #include "io/net/connect.h"
-#include "io/net/paced.h"
 #include "io/net/tls.h"
+#include "io/pacer.h"
 #include "sched/sched.h"
 
 /* The status of an operation that must wait. Others are 0 or a libuv error: UV_EOF for a closed
@@ -44,7 +44,7 @@ typedef struct fo_stream {
   fo_connector *connector;
   fo_poller *poller;
   fo_tls_session *tls;
-  fo_paced handshake;
+  fo_action handshake;
   fo_operation receiving, sending; /* a connect or a handshake uses `sending` */
 
   fo_bytes input;

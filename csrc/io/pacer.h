@@ -1,8 +1,8 @@
-/* The transport's run queue. Everything that can take a while is an action, and after a slice of
- * time the rest wait until the host has had a turn. So no burst of handshakes or of responses holds
- * the loop. */
-#ifndef FO_HTTP_PACER_H
-#define FO_HTTP_PACER_H
+/* An engine's queue of network work, which can come in bursts: a thousand TLS handshakes, or as
+ * many responses. After a slice of time the rest waits until the host and the tasks have had a
+ * turn. */
+#ifndef FO_PACER_H
+#define FO_PACER_H
 
 #include "sched/sched.h"
 
@@ -15,9 +15,16 @@ typedef struct fo_action {
  * starved, and little enough that handshakes are ended as fast as they are begun. */
 typedef enum fo_queue { FO_QUEUE_TRAFFIC, FO_QUEUE_CONNECTS, FO_QUEUE_COUNT } fo_queue;
 
-typedef enum fo_pacer_state { FO_PACER_IDLE, FO_PACER_RUNNING, FO_PACER_YIELDING } fo_pacer_state;
+typedef enum fo_pacer_state {
+  FO_PACER_IDLE,
+  FO_PACER_RUNNING,
+  FO_PACER_YIELDING,
+  FO_PACER_CLOSED
+} fo_pacer_state;
 
 typedef struct fo_pacer {
+  fo_service service;
+  int users;
   fo_engine *engine;
   fo_pacer_state state;
   fo_link queues[FO_QUEUE_COUNT];
@@ -28,8 +35,12 @@ typedef struct fo_pacer {
   fo_timer next_slice;
 } fo_pacer;
 
-void fo_pacer_init(fo_pacer *pacer, fo_engine *engine);
-void fo_pacer_close(fo_pacer *pacer);
+/* Returns NULL when out of memory. The engine must have its loop. */
+fo_pacer *fo_pacer_of(fo_engine *engine);
+
+/* For a service that keeps it, and may close after it has. */
+fo_pacer *fo_pacer_retain(fo_pacer *pacer);
+void fo_pacer_release(fo_pacer *pacer);
 
 static inline void fo_action_init(fo_action *action, void (*run)(fo_action *action)) {
   fo_list_init(&action->link);
@@ -44,7 +55,7 @@ static inline void fo_action_cancel(fo_action *action) {
   fo_list_remove(&action->link);
 }
 
-/* Queues the action, unless it is queued already. It runs later, and never inside libcurl. */
+/* Queues the action, unless it is queued already. It runs later. */
 void fo_pacer_add(fo_pacer *pacer, fo_queue queue, fo_action *action);
 
 /* Runs what is queued, if the slice has time left. For callbacks of the loop. */

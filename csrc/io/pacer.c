@@ -1,6 +1,6 @@
-#include "http/curl/pacer.h"
+#include "io/pacer.h"
 
-#include <assert.h>
+#include <stdlib.h>
 
 #define SLICE (3 * FO_MILLISECOND / 2)
 
@@ -33,7 +33,7 @@ static void run_first(fo_pacer *pacer, fo_queue queue) {
 void fo_pacer_run(fo_pacer *pacer) {
   assert(pacer->state != FO_PACER_RUNNING);
   fo_list_remove(&pacer->start.link);
-  if (pacer->state == FO_PACER_YIELDING)
+  if (pacer->state != FO_PACER_IDLE)
     return;
   fo_time stopped_at = pacer->now;
   pacer->now = fo_system_time();
@@ -64,14 +64,38 @@ void fo_pacer_add(fo_pacer *pacer, fo_queue queue, fo_action *action) {
     fo_immediate_schedule(pacer->engine, &pacer->start);
 }
 
-void fo_pacer_init(fo_pacer *pacer, fo_engine *engine) {
-  *pacer = (fo_pacer){.engine = engine, .start.run = on_start};
+fo_pacer *fo_pacer_retain(fo_pacer *pacer) {
+  pacer->users++;
+  return pacer;
+}
+
+void fo_pacer_release(fo_pacer *pacer) {
+  if (--pacer->users > 0)
+    return;
+  for (int queue = 0; queue < FO_QUEUE_COUNT; queue++) {
+    while (fo_list_shift(&pacer->queues[queue]))
+      continue;
+  }
+  free(pacer);
+}
+
+static void close_pacer(fo_service *service) {
+  fo_pacer *pacer = FO_CONTAINER(service, fo_pacer, service);
+  pacer->state = FO_PACER_CLOSED;
+  fo_list_remove(&pacer->start.link);
+  fo_timer_stop(pacer->engine, &pacer->next_slice);
+  fo_pacer_release(pacer);
+}
+
+fo_pacer *fo_pacer_of(fo_engine *engine) {
+  static const fo_service_kind kind = {.close = close_pacer};
+  fo_pacer *pacer = (fo_pacer *)fo_service_find(engine, &kind);
+  if (pacer || !(pacer = malloc(sizeof *pacer)))
+    return pacer;
+  *pacer = (fo_pacer){.users = 1, .engine = engine, .start.run = on_start};
   fo_list_init(&pacer->start.link);
   for (int queue = 0; queue < FO_QUEUE_COUNT; queue++)
     fo_list_init(&pacer->queues[queue]);
-}
-
-void fo_pacer_close(fo_pacer *pacer) {
-  fo_list_remove(&pacer->start.link);
-  fo_timer_stop(pacer->engine, &pacer->next_slice);
+  fo_service_add(engine, &pacer->service, &kind);
+  return pacer;
 }
