@@ -57,21 +57,13 @@ fo_thread *fo_thread_new(lua_State *L, fo_executor *executor) {
   return thread;
 }
 
-void fo_thread_free(fo_thread *thread) {
-  fo_nginx *nginx = thread->executor->nginx;
-  /* If only the driver was killed, the others wake to find no record, unwind and return. */
-  if (thread != thread->executor->driver && !nginx->engine->binding.closed)
-    fo_thread_post(thread);
+void fo_thread_free(fo_nginx *nginx, fo_thread *thread) {
   fo_index_remove(&nginx->threads_by_address, &thread->entry);
   fo_ref_drop(nginx->engine, &thread->ref);
   fo_ref_drop(nginx->engine, &thread->nested_ref);
   fo_list_remove(&thread->duty);
   fo_list_remove(&thread->member);
-  /* A semaphore that has a post on its way is the last to be used again. */
-  if (thread->state == FO_THREAD_POSTED)
-    fo_list_append(&nginx->spare_threads, &thread->member);
-  else
-    fo_list_prepend(&nginx->spare_threads, &thread->member);
+  fo_list_prepend(&nginx->spare_threads, &thread->member);
 }
 
 void fo_threads_free_spare(fo_nginx *nginx) {
@@ -82,11 +74,12 @@ void fo_threads_free_spare(fo_nginx *nginx) {
   }
 }
 
-/* The nearest thread with a task among those that spawned or resumed the coroutine, or NULL. */
+/* The nearest stray or thread with a task among those that spawned or resumed the coroutine, or
+ * NULL. */
 static fo_thread *enclosing_thread(fo_nginx *nginx, const fo_ngx_coroutine *coroutine) {
   while ((coroutine = fo_ngx_parent(coroutine))) {
     fo_thread *thread = fo_thread_find(nginx, fo_ngx_thread(coroutine));
-    if (thread && thread->task)
+    if (thread && (thread->task || !thread->executor))
       return thread;
   }
   return NULL;
@@ -120,13 +113,13 @@ void fo_thread_assign(fo_thread *thread, fo_link *duty) {
 }
 
 void fo_thread_post(fo_thread *thread) {
-  if (thread->state != FO_THREAD_ASLEEP)
+  if (thread->state == FO_THREAD_AWAKE || thread->state == FO_THREAD_POSTED)
     return;
   thread->state = FO_THREAD_POSTED;
   thread->executor->nginx->ngx.semaphore_post(thread->semaphore, 1);
 }
 
-void fo_thread_sleep(lua_State *L, fo_thread *thread) {
+void fo_thread_sleep(lua_State *L, fo_thread *thread, fo_thread_state state) {
   assert(thread->state == FO_THREAD_AWAKE);
   fo_executor *executor = thread->executor;
   const fo_ngx *ngx = &executor->nginx->ngx;
@@ -141,7 +134,7 @@ void fo_thread_sleep(lua_State *L, fo_thread *thread) {
     lua_pushlstring(L, error, size);
     lua_error(L);
   }
-  thread->state = FO_THREAD_ASLEEP;
+  thread->state = state;
   fo_ngx_coroutine *sleeper = fo_ngx_running(ngx, request);
   if (sleeper != thread->coroutine)
     fo_ngx_tie_wait(thread->coroutine, sleeper);
@@ -198,12 +191,29 @@ void fo_executor_await_timer(fo_executor *executor) {
   fo_nginx_schedule(nginx);
 }
 
+void fo_executor_let_threads_go(fo_executor *executor) {
+  if (!executor->driver)
+    return;
+  for (fo_link *link; (link = fo_list_shift(&executor->threads));) {
+    fo_thread *thread = FO_CONTAINER(link, fo_thread, member);
+    fo_thread_assign(thread, NULL);
+    fo_list_append(&executor->record->strays, link);
+    if (!executor->nginx->engine->binding.closed) {
+      fo_thread_post(thread);
+      /* ngx_lua takes a coroutine of a killed thread for alive, and would keep its children. */
+      fo_ngx_set_parent(thread->coroutine, executor->driver->coroutine);
+    }
+    thread->executor = NULL;
+    thread->task = NULL;
+  }
+  fo_thread_free(executor->nginx, executor->driver);
+  executor->driver = executor->leaving = NULL;
+  executor->record = NULL;
+}
+
 void fo_executor_free(fo_executor *executor) {
   fo_nginx *nginx = executor->nginx;
-  while (!fo_list_empty(&executor->threads))
-    fo_thread_free(FO_CONTAINER(executor->threads.next, fo_thread, member));
-  if (executor->driver)
-    fo_thread_free(executor->driver);
+  fo_executor_let_threads_go(executor);
   if (nginx->spawning == executor)
     nginx->spawning = NULL;
   nginx->callerless -= executor->caller == FO_CALLER_NONE;

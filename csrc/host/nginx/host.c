@@ -39,6 +39,8 @@ static void enter(lua_State *L, fo_engine *engine) {
       lua_isyieldable(L) ? fo_request_find(nginx, nginx->ngx.request_of(L)) : NULL;
   if (record)
     fo_executors_check_request(record);
+  if (record && !fo_list_empty(&record->strays))
+    fo_thread_refuse_stray(L, nginx);
 }
 
 /* A wait of no length asks nginx whether the phase may yield. */

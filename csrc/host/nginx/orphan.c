@@ -11,23 +11,17 @@ static void abort_task(lua_State *L, fo_task *task) {
   fo_task_abort(L, task);
 }
 
-static void lose_threads(lua_State *L, fo_executor *executor) {
-  fo_ngx_coroutine *dead = executor->driver->coroutine;
-  fo_thread_free(executor->driver);
-  executor->driver = executor->leaving = NULL;
-  fo_list_remove(&executor->postponed);
+static void lose_tasks(lua_State *L, fo_executor *executor) {
+  /* Nobody is to be posted meanwhile. */
+  executor->serving = true;
   fo_root_disown(executor->root);
   abort_task(L, &executor->root->task);
-  while (!fo_list_empty(&executor->threads)) {
-    fo_thread *thread = FO_CONTAINER(executor->threads.next, fo_thread, member);
-    fo_task *task = thread->task ? fo_thread_take_task(thread) : NULL;
-    /* ngx_lua takes a coroutine of a killed thread for alive, and would keep its children. */
-    fo_ngx_set_parent(thread->coroutine, dead);
-    fo_thread_free(thread);
-    if (task) {
+  FO_EACH(link, &executor->threads) {
+    fo_thread *thread = FO_CONTAINER(link, fo_thread, member);
+    if (thread->task) {
       /* The root's cancellation does not reach a deferred function, nor pass a shield. */
-      abort_task(L, task);
-      fo_task_lost(L, task, NULL);
+      abort_task(L, thread->task);
+      fo_task_lost(L, fo_thread_take_task(thread), NULL);
     }
   }
 }
@@ -57,7 +51,9 @@ bool fo_executor_start_timer(fo_executor *executor, fo_request_record *record) {
 static int unwind(lua_State *L) {
   fo_executor *executor = lua_touserdata(L, 1);
   fo_root *root = executor->root;
-  lose_threads(L, executor);
+  lose_tasks(L, executor);
+  fo_executor_let_threads_go(executor);
+  fo_list_remove(&executor->postponed);
   if (fo_executor_serve(L, executor) == &root->task)
     fo_root_collect(L, root);
   return 0;
@@ -74,7 +70,6 @@ void fo_executor_orphan(fo_executor *executor) {
   fo_root *root = executor->root;
   fo_request_record *record = executor->record;
   fo_ngx_context *context = executor->context;
-  executor->record = NULL;
   fo_list_remove(&executor->link);
   if (nginx->engine->binding.closed || !fo_nginx_call(nginx, record, context, unwind, executor)) {
     fo_root_abandon(root);

@@ -60,6 +60,8 @@ void fo_request_watch_raiser(lua_State *L, fo_nginx *nginx, lua_State *thread) {
 static void forget(fo_request_record *record) {
   fo_nginx *nginx = record->nginx;
   fo_resources_close(&record->resources);
+  while (!fo_list_empty(&record->strays))
+    fo_thread_free(nginx, FO_CONTAINER(record->strays.next, fo_thread, member));
   fo_index_remove(&nginx->requests_by_address, &record->entry);
   fo_ref_drop(nginx->engine, &record->raiser_ref);
   fo_list_remove(&record->link);
@@ -95,6 +97,7 @@ static fo_request_record *add_record(lua_State *L, fo_nginx *nginx, fo_ngx_reque
     fo_raise_no_memory(L);
   *record = (fo_request_record){.nginx = nginx, .request = request};
   fo_list_init(&record->executors);
+  fo_list_init(&record->strays);
   fo_list_init(&record->resources);
   fo_list_append(&nginx->requests, &record->link);
   cleanup->handler = request_ended;

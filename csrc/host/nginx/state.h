@@ -42,6 +42,7 @@ typedef struct fo_request_record {
   fo_ngx_request *request;
   fo_ngx_context *context; /* the last in which this engine ran */
   fo_link executors;       /* newest first */
+  fo_link strays;          /* threads */
   fo_link resources;
   lua_State *raiser; /* the thread that last had an engine error, and may die of it */
   fo_ref raiser_ref;
@@ -51,15 +52,18 @@ typedef enum fo_thread_state {
   FO_THREAD_AWAKE, /* running, queued by nginx, or blocked in nginx's own API */
   FO_THREAD_ASLEEP,
   FO_THREAD_POSTED,
-  FO_THREAD_STOPPED /* waits for nothing, so it is safe to kill even inside a coroutine */
+  FO_THREAD_STOPPED /* asleep inside a coroutine, until its driver kills it */
 } fo_thread_state;
 
+/* A task thread whose driver has died is a stray. nginx may have ended it too; if only the driver
+ * was killed, nobody can, and it must unwind by itself. */
 typedef struct fo_thread {
   fo_index_entry entry;
-  fo_link member; /* among its executor's task threads */
-  fo_link duty;   /* among those that are idle, running, suspect or ended */
-  fo_executor *executor;
+  fo_link member;        /* among its executor's task threads, or its request's strays */
+  fo_link duty;          /* among those that are idle, running, suspect or ended */
+  fo_executor *executor; /* NULL for a stray */
   fo_task *task;
+  int refusals; /* of a stray's calls */
   lua_State *L;
   fo_ngx_coroutine *coroutine; /* of the light thread that `L` is, or for a driver runs in */
   fo_ref ref;
@@ -179,6 +183,9 @@ void fo_executor_free(fo_executor *executor);
 
 void fo_executor_set_driver(lua_State *L, fo_executor *executor);
 
+/* Forgets its driver, and makes strays of its task threads. */
+void fo_executor_let_threads_go(fo_executor *executor);
+
 /* Lists an executor with no driver among those that a timer must drive. */
 void fo_executor_await_timer(fo_executor *executor);
 
@@ -194,7 +201,7 @@ void fo_executor_went_on(fo_executor *executor);
 
 /* Makes `L` one of the executor's threads. */
 fo_thread *fo_thread_new(lua_State *L, fo_executor *executor);
-void fo_thread_free(fo_thread *thread);
+void fo_thread_free(fo_nginx *nginx, fo_thread *thread);
 void fo_threads_free_spare(fo_nginx *nginx);
 
 /* The thread that `L` is, or that has resumed `L` as a coroutine of its task; or NULL. */
@@ -203,8 +210,9 @@ fo_thread *fo_thread_of(lua_State *L, fo_nginx *nginx);
 /* Takes its task away, and returns that. */
 fo_task *fo_thread_take_task(fo_thread *thread);
 
-/* Begins to wait on the thread's semaphore. The caller's Lua must then yield. */
-void fo_thread_sleep(lua_State *L, fo_thread *thread);
+/* Begins to wait on the thread's semaphore, as ASLEEP or STOPPED. The caller's Lua must then yield.
+ */
+void fo_thread_sleep(lua_State *L, fo_thread *thread, fo_thread_state state);
 void fo_thread_post(fo_thread *thread);
 void fo_thread_assign(fo_thread *thread, fo_link *duty);
 
@@ -227,6 +235,9 @@ bool fo_executor_start_timer(fo_executor *executor, fo_request_record *record);
 void fo_executors_retry_timers(fo_request_record *record);
 
 /* The threads' moves (threads.c). */
+
+/* Raises if `L` is a stray, whose cancellation sticks as any does. */
+void fo_thread_refuse_stray(lua_State *L, fo_nginx *nginx);
 
 /* Parks the thread's task, and returns an FO_PARK value. */
 int fo_thread_suspend(lua_State *L, fo_thread *thread);

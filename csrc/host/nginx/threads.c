@@ -28,11 +28,11 @@ int fo_thread_suspend(lua_State *L, fo_thread *thread) {
     fo_ref_set(L, engine, &thread->nested_ref, -1);
     lua_pop(L, 1);
   }
-  fo_thread_sleep(L, thread);
+  fo_thread_sleep(L, thread, FO_THREAD_ASLEEP);
   return FO_PARK_YIELD;
 }
 
-/* The calling thread's record, or NULL if its driver has died. */
+/* The calling thread's record, or NULL for a driver that was taken for dead. */
 static fo_thread *wake_up(lua_State *L) {
   fo_thread *thread = fo_thread_of(L, fo_nginx_of(fo_engine_of(L)));
   if (thread) {
@@ -59,12 +59,20 @@ static int raise_orphaned(lua_State *L) {
   return lua_error(L);
 }
 
+void fo_thread_refuse_stray(lua_State *L, fo_nginx *nginx) {
+  fo_thread *thread = fo_thread_of(L, nginx);
+  /* One that swallows these for ever cannot be killed, and would never let the worker go on. */
+  if (thread && !thread->executor && thread->refusals < FO_MOST_SWALLOWED) {
+    thread->refusals++;
+    raise_orphaned(L);
+  }
+}
+
 /* In ngx_lua an error inside coroutine.wrap passes every pcall and is logged, so a task that is
  * cancelled in a coroutine of its own does not raise there. It stops until its driver kills it. */
 static int stop(lua_State *L, fo_thread *thread) {
-  thread->state = FO_THREAD_STOPPED;
   fo_thread_assign(thread, &thread->executor->suspects);
-  fo_executor_dispatch(thread->executor);
+  fo_thread_sleep(L, thread, FO_THREAD_STOPPED);
   return tell(L, FO_PARK_YIELD);
 }
 
@@ -107,9 +115,10 @@ static int find_work(lua_State *L, fo_thread *thread) {
   if (!thread)
     return tell(L, RETURN);
   fo_executor *executor = thread->executor;
-  if (executor->leaving == thread) {
-    executor->leaving = NULL;
-    fo_thread_free(thread);
+  if (!executor || executor->leaving == thread) {
+    if (executor)
+      executor->leaving = NULL;
+    fo_thread_free(fo_nginx_of(fo_engine_of(L)), thread);
     return tell(L, RETURN);
   }
   fo_thread_assign(thread, NULL);
@@ -125,7 +134,7 @@ static int find_work(lua_State *L, fo_thread *thread) {
     return tell(L, RETURN);
   }
   fo_thread_assign(thread, &executor->idle);
-  fo_thread_sleep(L, thread);
+  fo_thread_sleep(L, thread, FO_THREAD_ASLEEP);
   return tell(L, FO_PARK_YIELD);
 }
 
@@ -160,7 +169,7 @@ static int launch(lua_State *L) {
 
 static int task_returned(lua_State *L) {
   fo_thread *thread = fo_thread_find(fo_nginx_of(fo_engine_of(L)), L);
-  if (thread)
+  if (thread && thread->task)
     fo_task_returned(L, fo_thread_take_task(thread), lua_gettop(L));
   return find_work(L, thread);
 }
@@ -177,7 +186,7 @@ static int inspect(lua_State *L, fo_thread *suspect) {
 static int join_ended(lua_State *L, fo_thread *thread) {
   lua_pushinteger(L, JOIN);
   fo_ref_push(L, thread->ref);
-  fo_thread_free(thread);
+  fo_thread_free(thread->executor->nginx, thread);
   return 2;
 }
 
@@ -220,7 +229,7 @@ static int drive(lua_State *L) {
     executor->nginx->spawning = executor;
     return tell(L, SPAWN);
   }
-  fo_thread_sleep(L, executor->driver);
+  fo_thread_sleep(L, executor->driver, FO_THREAD_ASLEEP);
   return tell(L, FO_PARK_YIELD);
 }
 
@@ -230,8 +239,7 @@ static int thread_gone(lua_State *L) {
   fo_thread *thread = fo_thread_find(executor_of_driver(L)->nginx, lua_tothread(L, 1));
   fo_task *task = fo_thread_take_task(thread);
   fo_ngx_coroutine *gone = thread->coroutine;
-  thread->state = FO_THREAD_STOPPED;
-  fo_thread_free(thread);
+  fo_thread_free(thread->executor->nginx, thread);
   fo_task_lost(L, task,
                lua_toboolean(L, 2) ? "fanout: an error inside coroutine.wrap ended the task's "
                                      "light thread; nginx's error log has the message"

@@ -59,7 +59,7 @@ end
 --- Looks at a thread whose task is blocked in nginx's own API.
 ---@param thread thread
 ---@param cancelled boolean
----@param stopped boolean whether it is known to have no operation pending
+---@param stopped boolean whether it is in a wait of ours, which a kill withdraws
 local function inspect(thread, cancelled, stopped)
   local status = coroutine.status(thread) --[[@as string]]
   if status == "zombie" then
