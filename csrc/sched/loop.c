@@ -2,8 +2,10 @@
  * the loop; each service frees itself. */
 #include "sched/loop.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/sys_loop.h"
 #include "sched/host.h"
@@ -29,7 +31,16 @@ static void never_called(uv_timer_t *keeper) {
   (void)keeper;
 }
 
+/* If a standard descriptor is closed, one of ours would take its number: libuv aborts on closing
+ * that, and `print` would write to a connection. Opened the wrong way round, it still fails. */
+static void fill_standard_descriptors(void) {
+  for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+    if (fcntl(fd, F_GETFD) < 0)
+      (void)open("/dev/null", (fd == STDIN_FILENO ? O_WRONLY : O_RDONLY) | O_CLOEXEC);
+}
+
 int fo_loop_new(uv_loop_t **made) {
+  fill_standard_descriptors();
   /* libuv aborts the process if it finds no descriptors while it sets up its first loop. */
   int status = fo_sys_check_descriptors();
   if (status)
