@@ -40,7 +40,10 @@ local UNTIMED = { timeout = math.huge }
 ---@field argv string[]
 ---@field environment? string[]
 ---@field opts fanout.process.Options
----@field child? fanout.process.Child
+---@field outcome? integer|string|false
+---@field wait_error? fanout.Error
+---@field stdout? string
+---@field stderr? string
 ---@field failure? any of the start, or of `on_line`
 
 ---@param value any
@@ -143,18 +146,32 @@ local function pass_lines(child, on_line)
   end
 end
 
+---The collector does not know how much output a child holds, so it is closed here whatever happens.
+---@param call fanout.process.Call
+---@param child fanout.process.Child
+---@param wanted boolean whether anybody may look at the output
+local function finish(call, child, wanted)
+  if child:stop() then
+    child:wait()
+  end
+  if wanted then
+    call.outcome, call.wait_error = child:outcome()
+    call.stdout, call.stderr = child:output()
+  end
+  child:close()
+end
+
 ---The body of the task that owns the child. Its own failures go in `call`, so that they cannot be
 ---taken for the call's timeout.
 ---@param call fanout.process.Call
 ---@return true
 local function supervise(call)
   local opts = call.opts
-  fanout.defer(function()
-    if call.child and call.child:stop() then
-      call.child:wait()
-    end
+  local child
+  fanout.defer(function(ok)
+    return child and finish(call, child, ok or opts.timeout ~= nil)
   end, UNTIMED)
-  call.child, call.failure = native.start(
+  child, call.failure = native.start(
     call.argv,
     call.environment,
     opts.cwd,
@@ -165,9 +182,9 @@ local function supervise(call)
   )
   local ended = false
   while not ended and call.failure == nil do
-    ended = call.child:wait()
+    ended = child:wait()
     if opts.on_line then
-      call.failure = pass_lines(call.child, opts.on_line)
+      call.failure = pass_lines(child, opts.on_line)
     end
   end
   return true
@@ -181,10 +198,9 @@ local function supervise_in_time(call)
     return fanout.run(supervise, call)
   end
   local ok, err = fanout.timeout(seconds, supervise, call)
-  if call.child and fanout.is_error(err, "timeout") then
-    local stdout, stderr = call.child:output()
+  if call.stdout and fanout.is_error(err, "timeout") then
     local message = ("%s did not end within %g s"):format(call.argv[1], seconds)
-    local fields = { stdout = stdout, stderr = stderr, timeout = seconds }
+    local fields = { stdout = call.stdout, stderr = call.stderr, timeout = seconds }
     return nil, fanout.error("timeout", message, fields)
   end
   return ok, err
@@ -219,7 +235,7 @@ end
 ---@return fanout.process.Result?, fanout.Error?
 local function conclude(call, elapsed)
   local name, opts = call.argv[1], call.opts
-  local outcome, err = call.child:outcome()
+  local outcome, err = call.outcome, call.wait_error
   if outcome == false then
     local what = opts.on_line and "a line" or "the output"
     local limit = opts.max_output or MAX_OUTPUT
@@ -231,16 +247,16 @@ local function conclude(call, elapsed)
   if err then
     return nil, err
   end
-  local stdout, stderr = call.child:output()
   local exited = type(outcome) == "number"
   ---@type table<string, any>
-  local result = { stdout = stdout, stderr = stderr, elapsed = elapsed }
+  local result = { stdout = call.stdout, stderr = call.stderr, elapsed = elapsed }
   result[exited and "code" or "signal"] = outcome
   if exited and accepts(opts.accept or 0, result.code) then
     return result
   end
   local message = (exited and "%s exited with code %s%s" or "%s was killed by %s%s")
-  return nil, fanout.error("exit", message:format(name, outcome, quote_last_line(stderr)), result)
+  return nil,
+    fanout.error("exit", message:format(name, outcome, quote_last_line(result.stderr)), result)
 end
 
 ---@class fanout.process
@@ -270,9 +286,6 @@ function process.run(argv, opts)
     result, err = conclude(call, fanout.now() - began)
   elseif result then
     result, err = nil, call.failure
-  end
-  if call.child then
-    call.child:close()
   end
   if result then
     return result

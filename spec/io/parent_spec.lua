@@ -69,6 +69,20 @@ describe("a script that runs programs #standalone", function()
     assert.truthy(status:find("SigBlk:%s*0+\n"))
   end)
 
+  it("frees the output of a call that is cancelled #uninstrumented", function()
+    isolated.run([[
+      local command = { "sh", "-c", 'head -c 30000000 /dev/zero; rm "$0"; exec sleep 60' }
+      for _ = 1, 10 do
+        command[4] = os.tmpname()
+        fanout.race({
+          function() return fanout.process.run(command) end,
+          function() while process.read(command[4]) do fanout.sleep(0.005) end end,
+        })
+      end
+      assert.is_true(peak() < 150)
+    ]])
+  end)
+
   it("reports a shortage of descriptors, and leaks none #uninstrumented", function()
     local source = [[
       local run, held = require("fanout.process").run, {}

@@ -78,6 +78,32 @@ describe("starttls", function()
     assert.same({ "whole 20000000", true }, { socket:receive(), timeouts > 0 })
   end)
 
+  local function await_delivery(size)
+    peer:wait_for("the data", function()
+      return fanout.sleep(0.005) and peer:output():find(" " .. size .. "\n")
+    end, 10)
+    kit.contains(peer:output(), "whole " .. size)
+  end
+
+  it("delivers all that it sent before close, though it never read", function()
+    for _, size in ipairs({ 100, 1000000, 8000000 }) do
+      assert(secure("sink"):send(("x"):rep(size)))
+      socket:close()
+      await_delivery(size)
+    end
+  end)
+
+  it("does so when the script ends right after that #standalone", function()
+    local source = [[
+      local socket = fanout.tcp()
+      assert(socket:connect("127.0.0.1", port) and socket:send("server sink\n") and socket:receive())
+      assert(socket:starttls({ verify = false }) and socket:send(("x"):rep(999999)))
+      socket:close()
+    ]]
+    isolated.run(source, { port = port })
+    await_delivery(999999)
+  end)
+
   it("refuses an unknown authority by default, and closes", function()
     refused("certificate verify failed", open("tell"):starttls())
     refused("certificate verify failed", open("tell"):starttls({ ca_file = front.other_ca_file }))

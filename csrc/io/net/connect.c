@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -108,7 +109,7 @@ static void attempt_ended(void *owner, int events) {
   self->under_way--;
   /* A peer that accepts and then resets was reached: the first receive or send reports the rest. */
   if (error == 0 || error == ECONNRESET || error == EPIPE) {
-    self->done(self->owner, 0, connection);
+    self->done(self->owner, error == ECONNRESET ? UV_ECONNRESET : 0, connection);
   } else {
     fo_poller_close(&connection);
     note_failure(self, -error);
@@ -140,6 +141,17 @@ int fo_connector_start(fo_engine *engine, const fo_destination *to, fo_connect_c
   if (status < 0)
     fo_connector_free(made);
   return status;
+}
+
+void fo_connector_check(fo_connector *connector) {
+  for (int i = 0; i < connector->tried; i++) {
+    attempt *each = &connector->attempts[i];
+    struct pollfd polled = {.fd = each->poller ? each->poller->descriptor : -1, .events = POLLOUT};
+    if (poll(&polled, 1, 0) > 0) {
+      attempt_ended(each, UV_WRITABLE);
+      return;
+    }
+  }
 }
 
 void fo_connector_free(fo_connector **connector) {

@@ -30,12 +30,16 @@ typedef struct fo_destination {
 typedef struct fo_connector fo_connector;
 
 /* Called once, later, with the connection or with a libuv error. The owner takes the connection,
- * and sets its `ready` and `owner`. */
+ * and sets its `ready` and `owner`. One that the peer has reset already comes with UV_ECONNRESET.
+ */
 typedef void fo_connect_callback(void *owner, int status, fo_poller *connection);
 
 /* Returns 0, or a libuv error and makes nothing. The engine must have its loop. */
 int fo_connector_start(fo_engine *engine, const fo_destination *to, fo_connect_callback *done,
                        void *owner, fo_connector **made);
+
+/* Looks for a connection that the loop has yet to report, and calls back if there is one. */
+void fo_connector_check(fo_connector *connector);
 
 /* Allowed at any time, in the callback too. Zeroes `*connector`, which may be NULL already. */
 void fo_connector_free(fo_connector **connector);

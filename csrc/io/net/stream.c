@@ -81,6 +81,8 @@ static int read_input(fo_stream *stream) {
   ssize_t got = read_some(stream, room, fo_bytes_room(input));
   if (got < 0)
     return got == UV_EAGAIN ? FO_PENDING : (int)got;
+  if (got == 0 && stream->reset)
+    return UV_ECONNRESET;
   if (got == 0)
     return stream->pattern == FO_PATTERN_ALL && fo_bytes_size(input) > 0 ? 0 : UV_EOF;
   input->end += (size_t)got;
@@ -111,13 +113,37 @@ int fo_stream_receive(fo_stream *stream, fo_pattern pattern, size_t count) {
   return stream->receiving.status;
 }
 
-void fo_stream_drain(fo_stream *stream) {
+static size_t held_by_kernel(const fo_stream *stream) {
   int held = 0;
-  if (stream->state == FO_STREAM_CLOSED || stream->receiving.status < 0 ||
-      ioctl(stream->poller->descriptor, FIONREAD, &held) != 0 || held == 0)
+  return stream->poller && ioctl(stream->poller->descriptor, FIONREAD, &held) == 0 ? (size_t)held
+                                                                                   : 0;
+}
+
+bool fo_stream_has_unread(const fo_stream *stream) {
+  return fo_bytes_size(&stream->input) > 0 || held_by_kernel(stream) > 0;
+}
+
+/* Reads what has come so far, and then once more for an end that may follow it. Some records of TLS
+ * give no bytes. */
+static void catch_up(fo_stream *stream) {
+  enum { MOST_EMPTY_READS = 8 };
+  size_t most = fo_bytes_size(&stream->input) + held_by_kernel(stream);
+  for (int empty = 0; stream->receiving.status == FO_PENDING && empty < MOST_EMPTY_READS;) {
+    size_t before = fo_bytes_size(&stream->input);
+    pull(stream);
+    size_t size = fo_bytes_size(&stream->input);
+    if (size > most || (size == before && held_by_kernel(stream) == 0))
+      return;
+    empty += size == before;
+  }
+}
+
+void fo_stream_drain(fo_stream *stream) {
+  size_t held = stream->receiving.status < 0 ? 0 : held_by_kernel(stream);
+  if (held == 0)
     return;
-  char *room = fo_bytes_reserve(&stream->input, (size_t)held);
-  ssize_t got = room ? read_some(stream, room, (size_t)held) : UV_ENOMEM;
+  char *room = fo_bytes_reserve(&stream->input, held);
+  ssize_t got = room ? read_some(stream, room, held) : UV_ENOMEM;
   if (got < 0)
     stream->receiving.status = (int)got;
   else
@@ -129,6 +155,7 @@ void fo_stream_drain(fo_stream *stream) {
 static void push(fo_stream *stream) {
   ssize_t sent = write_some(stream, stream->output, stream->unsent);
   if (sent < 0 && sent != UV_EAGAIN) {
+    stream->reset |= sent == UV_ECONNRESET;
     set_status(&stream->sending, (int)sent);
     return;
   }
@@ -246,7 +273,7 @@ static void fail_opening(fo_stream *stream, int status) {
 static void connected(void *owner, int status, fo_poller *connection) {
   fo_stream *stream = owner;
   assert(stream->state == FO_STREAM_CONNECTING);
-  if (status < 0) {
+  if (!connection) {
     fail_opening(stream, status);
     return;
   }
@@ -254,6 +281,7 @@ static void connected(void *owner, int status, fo_poller *connection) {
   fo_bytes_free(&stream->input);
   stream->state = FO_STREAM_SOCKET;
   stream->poller = connection;
+  stream->reset = status == UV_ECONNRESET;
   connection->ready = ready;
   connection->owner = stream;
   fo_poller_watch(connection, UV_READABLE);
@@ -319,12 +347,16 @@ void fo_stream_close(fo_stream *stream) {
 void fo_stream_expire(fo_stream *stream, fo_operation *operation) {
   if (operation->status != FO_PENDING)
     return;
-  if (fo_stream_opening(stream)) {
-    fail_opening(stream, UV_ETIMEDOUT);
+  if (stream->state == FO_STREAM_CONNECTING)
+    fo_connector_check(stream->connector);
+  else if (operation == &stream->receiving)
+    catch_up(stream);
+  else if (stream->state != FO_STREAM_HANDSHAKING)
+    push(stream);
+  if (operation->status != FO_PENDING)
     return;
-  }
-  if (operation == &stream->receiving)
-    pull(stream);
-  if (operation->status == FO_PENDING)
+  if (fo_stream_opening(stream))
+    fail_opening(stream, UV_ETIMEDOUT);
+  else
     set_status(operation, UV_ETIMEDOUT);
 }

@@ -49,6 +49,7 @@ typedef struct fo_stream {
 
   fo_bytes input;
   bool drained; /* the last read emptied the kernel's buffer */
+  bool reset;   /* the kernel tells of a reset only once, and then it looks like an end */
   fo_pattern pattern;
   size_t count;
   fo_line answer; /* the part of `input` that a successful receive asked for */
@@ -81,6 +82,9 @@ int fo_stream_shutdown(fo_stream *stream, int direction);
 
 /* Ends a pending operation with UV_ETIMEDOUT, unless one last try finishes it. */
 void fo_stream_expire(fo_stream *stream, fo_operation *operation);
+
+/* Whether the peer has sent bytes that no receive has taken. */
+bool fo_stream_has_unread(const fo_stream *stream);
 
 /* Adds what the kernel holds at this moment to `input`, and tells nobody. */
 void fo_stream_drain(fo_stream *stream);

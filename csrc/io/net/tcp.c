@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 
 #include "bind/ref.h"
+#include "io/net/linger.h"
 #include "io/net/tcp_state.h"
 #include "io/text.h"
 #include "sched/sched.h"
@@ -275,7 +276,7 @@ static int tcp_send(lua_State *L) {
   last = last > (lua_Integer)size ? (lua_Integer)size : last < skipped ? skipped : last;
   lua_settop(L, 2);
   fo_task *task = call_prepare(L, &self->out, "socket:send");
-  if (!self->finalized && !fo_reply_send(&self->reply, task, self->stream.receiving.done))
+  if (!self->finalized && !fo_reply_send(&self->reply, task, &self->stream))
     return fo_raise_no_memory(L);
   self->first_index = skipped + 1;
   self->last_index = last;
@@ -366,7 +367,7 @@ static void close_from_lua(fo_stream *stream) {
   bool open = stream->state != FO_STREAM_CLOSED;
   /* A message that is cut short must not look complete to the peer. */
   if (stream->state == FO_STREAM_TLS && stream->unsent == 0)
-    fo_tls_shutdown(stream->tls);
+    fo_linger(stream->engine, &stream->tls, &stream->poller);
   fo_stream_close(stream);
   if (open)
     fo_loop_nudge(stream->engine);

@@ -21,6 +21,7 @@ struct fo_tls_session {
   SSL *ssl;    /* from the handshake's first step */
   fo_bytes unsent;
   int failure;
+  enum { UNUSED, WRITTEN, READ } use;
   char name[FO_HOST_SIZE]; /* empty for none */
   char problem[400];
 };
@@ -168,7 +169,10 @@ int fo_tls_handshake(fo_tls_session *session) {
 ssize_t fo_tls_read(fo_tls_session *session, char room[FO_TLS_RECORD_SIZE]) {
   if (begin_call(session) < 0)
     return session->failure;
-  return conclude(session, SSL_read(session->ssl, room, FO_TLS_RECORD_SIZE));
+  int got = conclude(session, SSL_read(session->ssl, room, FO_TLS_RECORD_SIZE));
+  if (got > 0)
+    session->use = READ;
+  return got;
 }
 
 ssize_t fo_tls_write(fo_tls_session *session, const char *bytes, size_t size) {
@@ -181,6 +185,8 @@ ssize_t fo_tls_write(fo_tls_session *session, const char *bytes, size_t size) {
       session, SSL_write(session->ssl, bytes, size < MOST_WRITTEN ? (int)size : MOST_WRITTEN));
   if (taken <= 0)
     return taken == 0 ? UV_EPIPE : taken;
+  if (session->use == UNUSED)
+    session->use = WRITTEN;
   status = fo_tls_flush(session);
   return status < 0 && status != UV_EAGAIN ? status : taken;
 }
@@ -194,6 +200,10 @@ void fo_tls_shutdown(fo_tls_session *session) {
 }
 
 /* What is known of it */
+
+bool fo_tls_only_written(const fo_tls_session *session) {
+  return session->use == WRITTEN;
+}
 
 const char *fo_tls_session_problem(const fo_tls_session *session) {
   return session->problem;

@@ -39,6 +39,9 @@ ssize_t fo_tls_write(fo_tls_session *session, const char *bytes, size_t size);
 bool fo_tls_has_unsent(const fo_tls_session *session);
 int fo_tls_flush(fo_tls_session *session);
 
+/* Whether data has been written, and none read. */
+bool fo_tls_only_written(const fo_tls_session *session);
+
 /* Announces that nothing more will be written. */
 void fo_tls_shutdown(fo_tls_session *session);
 

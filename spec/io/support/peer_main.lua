@@ -3,6 +3,7 @@
 --   tell HEX     send these bytes and close    drip HEX  send them one at a time
 --   flood        send without end              deaf      read nothing more
 --   reset        send a TCP reset              count     send how many other clients are open
+--   cut HEX      send these bytes and reset
 local uv = require("luv")
 
 local open = 0
@@ -70,6 +71,12 @@ end
 
 function orders.reset(client)
   close(client, "close_reset")
+end
+
+function orders.cut(client, text)
+  client:write(text, function()
+    orders.reset(client)
+  end)
 end
 
 function orders.count(client)

@@ -4,6 +4,7 @@
 --   tell    send a text and end in good order   cut     send a text and just close
 --   mutual  demand a certificate, then tell     inject  add plain bytes to "go"
 --   stall   never start the handshake           count   read to the end, and report how it came
+--   sink    read to the end after a pause, and print how it came
 local socket = require("socket")
 local ssl = require("ssl")
 
@@ -42,6 +43,12 @@ end
 function orders.count(client)
   local data, _, partial = client:receive("*a")
   client:send((data and "whole " or "cut ") .. #(data or partial) .. "\n")
+end
+
+function orders.sink(client)
+  socket.sleep(0.2)
+  local data, _, partial = client:receive("*a")
+  io.stdout:write(data and "whole " or "cut ", #(data or partial), "\n"):flush()
 end
 
 local function serve(plain)
