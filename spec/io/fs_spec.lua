@@ -132,6 +132,13 @@ describe("fs", function()
       assert.same({ "file", "loop" }, process.list(dir))
     end)
 
+    it("does not replace the file that its output goes to #standalone", function()
+      process.write(path, "log\n")
+      local source = "print(select(2, require('fanout.fs').write('/dev/stdout', 'new')).code)"
+      process.check({ "sh", "-c", '"$0" -e "$1" >>"$2"', os.getenv("FANOUT_LUA"), source, path })
+      assert.equal("log\nENOTSUP\n", process.read(path))
+    end)
+
     it("never shows a reader part of a file", function()
       local versions = { ("a"):rep(300000), ("b"):rep(200000) }
       assert(fs.write(path, versions[1]))
@@ -256,6 +263,34 @@ describe("fs", function()
       assert.same({ "abc", { "file" } }, { process.read(path), process.list(dir) })
       assert(assert(fs.create(path, { keep = ".part" })):remove())
       assert.same({ "file" }, process.list(dir))
+    end)
+
+    it("finishes a kept file's writes when it is closed, for whoever opens it next", function()
+      assert(fanout.each(kit.range(30), function(round)
+        local file = assert(fs.create(path, { keep = ".part" }))
+        assert.equal(round == 1 and "" or ("%03d"):format(round - 1):rep(100), file:read(0, 300))
+        assert(file:write(("x"):rep(900000), 300) and file:write("", 0))
+        for _ = 1, 100 do
+          assert(file:write(("%03d"):format(round)))
+        end
+        file:close()
+      end, { limit = 1 }))
+    end)
+
+    it("takes no write once a commit has begun, and says truly whether that happened", function()
+      for _, pause in ipairs({ 0, 0.001, 0.05 }) do
+        process.write(path, "old")
+        fanout.run(function()
+          local file = assert(fs.create(path))
+          assert(file:write("new"))
+          local commit = fanout.spawn(file.commit, file)
+          fanout.yield()
+          fails_with("ECANCELED", file:write("late"))
+          process.sleep(pause)
+          file:close()
+          assert.equal(commit:wait() and "new" or "old", process.read(path))
+        end)
+      end
     end)
 
     it("commits nothing after a write that failed #standalone", function()
@@ -409,6 +444,23 @@ describe("fs", function()
       assert.equal(200000 * 200001 / 2, sum)
     end)
 
+    it("stays open when a task that only shares it fails", function()
+      write_large()
+      fanout.run(function()
+        local next_line = fs.lines(path)
+        fanout.run(function()
+          return nil, next_line()
+        end)
+        assert.equal(99999, fanout.each(next_line, function() end))
+      end)
+      assert.equal(
+        "a line of text",
+        fanout.run(fanout.run(function()
+          return (fs.lines(path))
+        end))
+      )
+    end)
+
     it("closes the file when the task that left it half read ends", function()
       write_large()
       local next_line = fs.lines(path)
@@ -440,6 +492,21 @@ describe("fs", function()
       end
       assert.equal(0, descriptors.count(path))
     end)
+  end)
+
+  it("does not hold up os.exit with a digest that is under way #standalone", function()
+    local source = [[
+      local fanout = require("fanout")
+      fanout.run(function()
+        fanout.spawn(fanout.fs.sha256, "/dev/zero")
+        fanout.sleep(0.05)
+        os.exit(3)
+      end)
+    ]]
+    assert.equal(
+      3,
+      select(2, process.run({ "timeout", "20", os.getenv("FANOUT_LUA"), "-e", source }))
+    )
   end)
 
   it("raises for arguments of the wrong type", function()

@@ -1,5 +1,5 @@
-/* The pool works on one batch of operations at a time. Until its callback has run, the loop's
- * thread touches `disk` and `running` only if the state says FINISHED. */
+/* The pool works on one batch of operations at a time. While the state is RUNNING, `disk` and
+ * `running` are the pool's. Once it is ORPHANED, so is `queued`. */
 #include "io/fs/atomic_file.h"
 
 #include <assert.h>
@@ -10,13 +10,15 @@
 
 #include "base/sha256.h"
 #include "base/sys_file.h"
+#include "io/fs/exit.h"
 #include "io/fs/temporary.h"
 #include "io/offload.h"
 
 enum {
-  SLICE = 256 << 10,       /* read or written between two looks at a cancellation */
-  WRITEBACK = 2 << 20,     /* written between two hints to the system */
-  QUICK_TO_DROP = 8 << 20, /* closing a larger removed file takes too long for the loop */
+  SLICE = 256 << 10,        /* read or written between two looks at a cancellation */
+  WRITEBACK = 2 << 20,      /* written between two hints to the system */
+  LONGEST_LOCK_WAIT = 2000, /* milliseconds, for a file that this process has closed */
+  QUICK_TO_DROP = 8 << 20,  /* closing a larger removed file takes too long for the loop */
 };
 
 typedef enum file_state {
@@ -49,7 +51,17 @@ struct fo_atomic_file {
   } disk;
 };
 
+/* Kept files that have been closed, but whose locks the pool still holds. */
+static atomic_int closing_files;
+
 /* On the pool */
+
+static bool is_stopped(const fo_atomic_file *file, fo_file_action action) {
+  const fo_temporary *temporary = &file->disk.temporary;
+  if (action == FO_FILE_WRITE && temporary->suffix)
+    return false;
+  return temporary->abandoned || fo_process_exiting();
+}
 
 static void forget_hash_past(fo_atomic_file *file, int64_t offset) {
   if (offset < file->disk.hashed) {
@@ -58,12 +70,11 @@ static void forget_hash_past(fo_atomic_file *file, int64_t offset) {
   }
 }
 
-static int write_range(fo_atomic_file *file, int64_t offset, int64_t size) {
-  fo_bytes *bytes = &file->running.bytes;
+static int write_range(fo_atomic_file *file, fo_bytes *bytes, int64_t offset, int64_t size) {
   assert((size_t)size <= fo_bytes_size(bytes));
   forget_hash_past(file, offset);
   for (int64_t end = offset + size; offset < end;) {
-    if (file->disk.temporary.abandoned)
+    if (is_stopped(file, FO_FILE_WRITE))
       return UV_ECANCELED;
     size_t slice = (size_t)(end - offset < SLICE ? end - offset : SLICE);
     ssize_t count = pwrite(file->disk.temporary.descriptor, fo_bytes_first(bytes), slice, offset);
@@ -90,7 +101,7 @@ static int write_range(fo_atomic_file *file, int64_t offset, int64_t size) {
 static int read_range(fo_atomic_file *file, fo_file_operation *operation, int64_t *offset,
                       struct sha256_ctx *hash) {
   fo_bytes *bytes = &operation->result;
-  while (!operation->unwanted && !file->disk.temporary.abandoned) {
+  while (!operation->unwanted && !is_stopped(file, operation->action)) {
     int64_t left = operation->size - (*offset - operation->offset);
     size_t slice = (size_t)(left < SLICE ? left : SLICE);
     char *room = fo_bytes_reserve(bytes, slice);
@@ -125,7 +136,7 @@ static int digest_range(fo_atomic_file *file, fo_file_operation *operation) {
   return status < 0 ? status : give_text(operation, digest.hex);
 }
 
-static int perform(fo_atomic_file *file, fo_file_operation *operation) {
+static int perform(fo_atomic_file *file, fo_bytes *bytes, fo_file_operation *operation) {
   fo_temporary *temporary = &file->disk.temporary;
   int64_t offset = operation->offset;
   int status = 0;
@@ -133,7 +144,7 @@ static int perform(fo_atomic_file *file, fo_file_operation *operation) {
   case FO_FILE_FLUSH:
     break;
   case FO_FILE_WRITE:
-    return write_range(file, offset, operation->size);
+    return write_range(file, bytes, offset, operation->size);
   case FO_FILE_READ:
     return read_range(file, operation, &offset, NULL);
   case FO_FILE_DIGEST:
@@ -158,27 +169,55 @@ static void close_descriptor(fo_atomic_file *file) {
     close(descriptor);
 }
 
-static void run_batch(uv_work_t *work) {
-  fo_atomic_file *file = FO_CONTAINER(work, fo_atomic_file, work);
+static int open_file(fo_atomic_file *file) {
+  for (int waited = 0;; waited++) {
+    bool may_be_ours = closing_files > 0;
+    int status = fo_temporary_open(&file->disk.temporary);
+    if (status != UV_EBUSY || !may_be_ours || waited == LONGEST_LOCK_WAIT)
+      return status;
+    close_descriptor(file);
+    uv_sleep(1);
+  }
+}
+
+/* An operation that a closing cancels does not fail those after it, which may be kept writes. */
+static void perform_all(fo_atomic_file *file, batch *due) {
   fo_temporary *temporary = &file->disk.temporary;
-  int *status = &file->disk.status;
-  FO_EACH(link, &file->running.operations) {
+  FO_EACH(link, &due->operations) {
     fo_file_operation *operation = FO_CONTAINER(link, fo_file_operation, link);
-    if (*status == 0 && temporary->abandoned)
-      *status = UV_ECANCELED;
-    if (*status == 0 && temporary->descriptor < 0)
-      *status = fo_temporary_open(temporary);
-    if (*status == 0)
-      *status = perform(file, operation);
-    operation->status = *status;
-    if (*status < 0 || operation->action == FO_FILE_COMMIT || operation->action == FO_FILE_REMOVE) {
+    fo_file_action action = operation->action;
+    int status = file->disk.status;
+    if (status == 0 && is_stopped(file, action))
+      status = UV_ECANCELED;
+    if (status == 0 && temporary->descriptor < 0)
+      status = open_file(file);
+    if (status == 0)
+      status = perform(file, &due->bytes, operation);
+    operation->status = status;
+    if (status == UV_ECANCELED && temporary->suffix && temporary->descriptor >= 0)
+      continue;
+    file->disk.status = status;
+    if (status < 0 || action == FO_FILE_COMMIT || action == FO_FILE_REMOVE) {
       fo_temporary_abandon(temporary);
       close_descriptor(file);
     }
   }
+}
+
+static void finish_closing(fo_atomic_file *file) {
+  if (file->disk.temporary.descriptor >= 0)
+    perform_all(file, &file->queued);
+  close_descriptor(file);
+  if (file->disk.temporary.suffix)
+    closing_files--;
+}
+
+static void run_batch(uv_work_t *work) {
+  fo_atomic_file *file = FO_CONTAINER(work, fo_atomic_file, work);
+  perform_all(file, &file->running);
   file_state running = RUNNING;
   if (!atomic_compare_exchange_strong(&file->state, &running, FINISHED))
-    close_descriptor(file);
+    finish_closing(file);
 }
 
 /* On the loop's thread */
@@ -305,24 +344,30 @@ size_t fo_atomic_file_backlog(const fo_atomic_file *file) {
   return fo_bytes_size(&file->queued.bytes);
 }
 
-void fo_atomic_file_close(fo_atomic_file *file) {
-  file->options.progressed = NULL;
-  bool idle = file->state == IDLE;
-  if (file->process == getpid()) {
-    fo_temporary_abandon(&file->disk.temporary);
-    file_state running = RUNNING;
-    if (atomic_compare_exchange_strong(&file->state, &running, ORPHANED))
-      return;
-    const fo_temporary *temporary = &file->disk.temporary;
-    bool dropped = temporary->descriptor >= 0 && !temporary->suffix;
-    if (idle && dropped && file->disk.written > QUICK_TO_DROP) {
-      file->state = ORPHANED;
-      fo_offload(file->loop, &file->work, run_batch, batch_done);
-      return;
-    }
-    close_descriptor(file);
+/* Returns false if the pool will do it. */
+static bool close_now(fo_atomic_file *file) {
+  const fo_temporary *temporary = &file->disk.temporary;
+  if (temporary->suffix)
+    closing_files++;
+  file_state state = RUNNING;
+  if (atomic_compare_exchange_strong(&file->state, &state, ORPHANED))
+    return false;
+  bool is_dropped = temporary->descriptor >= 0 && !temporary->suffix;
+  if (state == IDLE && is_dropped && file->disk.written > QUICK_TO_DROP) {
+    file->state = ORPHANED;
+    fo_offload(file->loop, &file->work, run_batch, batch_done);
+    return false;
   }
+  finish_closing(file);
+  return true;
+}
+
+bool fo_atomic_file_close(fo_atomic_file *file) {
+  file->options.progressed = NULL;
+  bool is_ours = file->process == getpid();
+  bool committed = is_ours && fo_temporary_abandon(&file->disk.temporary);
   /* Otherwise the batch's callback frees it. One that was running at a fork never comes. */
-  if (idle)
+  if ((!is_ours || close_now(file)) && file->state == IDLE)
     destroy(file);
+  return committed;
 }

@@ -64,8 +64,10 @@ void fo_file_operation_release(fo_file_operation *operation);
  * many again, do not count: the owner would stand still for just as long as the pool works. */
 size_t fo_atomic_file_backlog(const fo_atomic_file *file);
 
-/* Allowed at any time, and drops what is queued. On return the target will not change any more, and
- * `progressed` will not be called again. In a forked child it leaves the parent's file alone. */
-void fo_atomic_file_close(fo_atomic_file *file);
+/* Allowed at any time. It drops what is queued, except the writes to a kept file, which whoever in
+ * this process opens it next waits for. On return the target will not change any more, and
+ * `progressed` will not be called again. In a forked child it leaves the parent's file alone.
+ * Returns whether the file was committed. */
+bool fo_atomic_file_close(fo_atomic_file *file);
 
 #endif

@@ -10,6 +10,7 @@
 #include "io/fs/writing.h"
 #include "io/text.h"
 #include "sched/sched.h"
+#include "sched/task.h"
 
 /* A cancelled call waits this long for the pool to close its file. Only a disk that hangs takes
  * longer, and then the file is closed when it answers. */
@@ -63,8 +64,11 @@ static void reader_loop_closed(fo_resource *resource) {
   reader_close(FO_CONTAINER(resource, reader_object, of_loop));
 }
 
+/* One that has yet to open its file goes to the task that does. */
 static void reader_disowned(fo_resource *resource) {
-  reader_close(FO_CONTAINER(resource, reader_object, resource));
+  reader_object *self = FO_CONTAINER(resource, reader_object, resource);
+  if (self->reader)
+    reader_close(self);
 }
 
 static void reader_filled(void *owner) {
@@ -201,9 +205,13 @@ static int fs_sha256(lua_State *L) {
   return reader_fill(L, reader_push(L, fo_engine_of(L), FO_READ_DIGEST, "fs.sha256"), "fs.sha256");
 }
 
-/* Takes the path, and the name of the call for messages. */
+/* Takes the path, and the name of the call for messages. It is the calling task's, so that the
+ * failure of one that only shares it does not close it. */
 static int fs_reader(lua_State *L) {
-  reader_push(L, fo_engine_of(L), FO_READ_BLOCKS, luaL_checkstring(L, 2));
+  reader_object *self = reader_push(L, fo_engine_of(L), FO_READ_BLOCKS, luaL_checkstring(L, 2));
+  fo_task *task = fo_task_current(L, self->engine);
+  if (task)
+    fo_resource_own(task, &self->resource);
   return 1;
 }
 

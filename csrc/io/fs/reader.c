@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/sha256.h"
+#include "io/fs/exit.h"
 #include "io/offload.h"
 #include "io/poller.h"
 
@@ -65,7 +66,7 @@ static int end_of_file(fo_reader *reader) {
 static int read_file(fo_reader *reader) {
   fo_bytes *bytes = &reader->bytes;
   size_t before = fo_bytes_size(bytes);
-  while (!reader->cancelled) {
+  while (!reader->cancelled && !fo_process_exiting()) {
     size_t gained = fo_bytes_size(bytes) - before;
     if (reader->reading == FO_READ_BLOCKS && gained >= BLOCK)
       return 0;

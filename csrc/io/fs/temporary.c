@@ -27,6 +27,12 @@ static int directory_length(const char *path) {
   return slash ? (int)(slash - path) + 1 : 0;
 }
 
+/* Such a link, as /dev/stdout leads to, stands for an open file, which replacing would cut off. */
+static bool is_descriptor_link(const char *path) {
+  struct stat link, self;
+  return lstat(path, &link) == 0 && lstat("/proc/self", &self) == 0 && link.st_dev == self.st_dev;
+}
+
 /* Follows links by hand, since realpath refuses one whose target is yet to be made. */
 static int follow_links(char **path) {
   for (int hops = 0; hops < MOST_LINKS; hops++) {
@@ -34,6 +40,8 @@ static int follow_links(char **path) {
     ssize_t length = readlink(*path, link, sizeof link);
     if (length <= 0)
       return 0;
+    if (is_descriptor_link(*path))
+      return UV_ENOTSUP;
     int kept = link[0] == '/' ? 0 : directory_length(*path);
     if (asprintf(&next, "%.*s%.*s", kept, *path, (int)length, link) < 0)
       return UV_ENOMEM;
@@ -222,7 +230,10 @@ int fo_temporary_commit(fo_temporary *file) {
   if (fsync(file->descriptor) != 0)
     return -errno;
   int status = begin_naming(file);
-  return end_naming(file, status < 0 ? status : move_into_place(file));
+  if (status == 0)
+    status = move_into_place(file);
+  file->committed = status == 0;
+  return end_naming(file, status);
 }
 
 int fo_temporary_remove(fo_temporary *file) {
@@ -234,12 +245,14 @@ int fo_temporary_remove(fo_temporary *file) {
   return end_naming(file, status);
 }
 
-void fo_temporary_abandon(fo_temporary *file) {
+bool fo_temporary_abandon(fo_temporary *file) {
   pthread_mutex_lock(&file->lock);
   if (!file->abandoned && file->name && !file->suffix)
     unlink(file->name);
   file->abandoned = true;
+  bool committed = file->committed;
   pthread_mutex_unlock(&file->lock);
+  return committed;
 }
 
 /* A forked child may share the descriptor, so closing it would not be enough to unlock it. */

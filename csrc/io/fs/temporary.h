@@ -23,6 +23,7 @@ typedef struct fo_temporary {
 
   pthread_mutex_t lock; /* held while a name is made, moved or removed */
   atomic_bool abandoned;
+  bool committed;
   char *name; /* NULL while the file has none */
 } fo_temporary;
 
@@ -43,8 +44,9 @@ int fo_temporary_commit(fo_temporary *file);
 /* Removes the file's name, even if it is a kept one. */
 int fo_temporary_remove(fo_temporary *file);
 
-/* On return the target will not change any more, and only a kept file has a name. */
-void fo_temporary_abandon(fo_temporary *file);
+/* On return the target will not change any more, and only a kept file has a name. Returns whether
+ * it was committed before that. */
+bool fo_temporary_abandon(fo_temporary *file);
 
 /* Unlocks the file, and hands over its descriptor to be closed, or -1. */
 int fo_temporary_release(fo_temporary *file);

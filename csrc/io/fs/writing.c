@@ -13,12 +13,20 @@
 
 enum { BACKLOG_LIMIT = 1 << 20 };
 
+typedef enum object_state {
+  CLOSED, /* as zeroed memory is */
+  OPEN,
+  ENDING, /* a commit or a removal is under way, so no more is taken */
+  COMMITTED
+} object_state;
+
 typedef struct file_object {
   fo_engine *engine;
   fo_resource of_loop, resource;
   fo_link waits;
   fo_atomic_file *file; /* NULL once closed */
-  int64_t position;     /* where the latest write ended */
+  object_state state;
+  int64_t position; /* where the latest write ended */
   char path[];
 } file_object;
 
@@ -56,7 +64,7 @@ static void wake(void *owner) {
 
 static void close_object(file_object *self) {
   if (self->file)
-    fo_atomic_file_close(self->file);
+    self->state = fo_atomic_file_close(self->file) ? COMMITTED : CLOSED;
   self->file = NULL;
   fo_resource_disown(&self->of_loop);
   fo_resource_disown(&self->resource);
@@ -83,8 +91,12 @@ static int return_status(lua_State *L, const file_object *self, int status) {
 static int collect(lua_State *L, void *subject) {
   file_wait *wait = subject;
   fo_file_operation *operation = wait->operation;
-  if (!operation || !operation->done)
-    return return_status(L, wait->object, wait->object->file ? 0 : UV_ECANCELED);
+  object_state state = wait->object->state;
+  if (!operation)
+    return return_status(L, wait->object, state == CLOSED ? UV_ECANCELED : 0);
+  if (!operation->done)
+    return return_status(L, wait->object,
+                         state == COMMITTED && wait->role == CLOSES ? 0 : UV_ECANCELED);
   fo_file_action action = operation->action;
   if (operation->status == 0 && wait->role == OPENS) {
     fo_ref_push(L, wait->anchor);
@@ -128,7 +140,7 @@ typedef struct request {
 
 /* Waits on the open file at the top. */
 static int park(lua_State *L, file_object *self, fo_task *task, request asked) {
-  assert(self->file);
+  assert(self->state == OPEN);
   bool submits = asked.action != FO_FILE_WRITE;
   fo_file_operation *operation =
       submits ? fo_atomic_file_submit(self->file, asked.action, asked.offset, asked.size) : NULL;
@@ -143,6 +155,7 @@ static int park(lua_State *L, file_object *self, fo_task *task, request asked) {
       (file_wait){.waiter.task = task, .object = self, .role = asked.role, .operation = operation};
   wait->anchor = fo_ref_take(L, self->engine, lua_gettop(L));
   fo_list_append(&self->waits, &wait->waiter.link);
+  self->state = asked.role == CLOSES ? ENDING : OPEN;
   fo_atomic_file_start(self->file);
   return fo_wait_park(L, task, &write_kind, wait);
 }
@@ -177,6 +190,7 @@ static int open_object(lua_State *L, file_object *self, fo_task *task, const cha
     close_object(self);
     return UV_ENOMEM;
   }
+  self->state = OPEN;
   fo_resource_own(task, &self->resource);
   return 0;
 }
@@ -229,7 +243,7 @@ static fo_task *prepare(lua_State *L, file_object *self, const char *call) {
   lua_pushvalue(L, 1);
   fo_task *task = fo_wait_prepare(L, self->engine, call);
   fo_loop_check_fork(self->engine);
-  return self->file ? task : NULL;
+  return self->state == OPEN ? task : NULL;
 }
 
 static int file_write(lua_State *L) {
