@@ -8,28 +8,28 @@
 #include "json/pointer.h"
 #include "json/values.h"
 
-/* A step gets the call's two arguments, and then this. */
-typedef struct call {
-  fo_engine *engine;
-  fo_json_buffers buffers;
-} call;
+/* A step gets the call's two arguments, and then the buffers. */
+enum { BUFFERS = 3 };
 
-enum { CALL = 3 };
+/* A finalizer may use JSON after the engine has closed. Only making an error needs it. */
+static fo_engine *engine_for_error(lua_State *L) {
+  return fo_engine_push(L, NULL);
+}
 
 /* Returns the text without its byte-order mark, or NULL after pushing an error. */
 static const char *parse(lua_State *L, fo_json_document *document, size_t *length) {
-  call *self = lua_touserdata(L, CALL);
+  fo_json_buffers *buffers = lua_touserdata(L, BUFFERS);
   const char *text = lua_tolstring(L, 1, length), *cause = NULL;
   if (strncmp(text, "\xEF\xBB\xBF", 3) == 0) {
     text += 3;
     *length -= 3;
   }
-  fo_json_status status = fo_json_parse(&self->buffers.parser, text, *length, document, &cause);
+  fo_json_status status = fo_json_parse(&buffers->parser, text, *length, document, &cause);
   if (status == FO_JSON_NO_MEMORY)
     fo_raise_no_memory(L);
   if (status == FO_JSON_OK)
     return text;
-  fo_error_push(L, self->engine, "invalid", "the text is not JSON: %s", cause);
+  fo_error_push(L, engine_for_error(L), "invalid", "the text is not JSON: %s", cause);
   lua_pushstring(L, cause);
   lua_setfield(L, -2, "cause");
   return NULL;
@@ -58,32 +58,32 @@ static int raw_step(lua_State *L) {
 }
 
 static int encode_step(lua_State *L) {
-  call *self = lua_touserdata(L, CALL);
-  fo_bytes *text = &self->buffers.text;
+  fo_json_buffers *buffers = lua_touserdata(L, BUFFERS);
+  fo_bytes *text = &buffers->text;
   lua_pushvalue(L, 1);
   if (fo_json_encode(L, text)) {
     lua_pushlstring(L, fo_bytes_first(text), fo_bytes_size(text));
     return 1;
   }
   const char *reason = lua_tostring(L, -2), *path = lua_tostring(L, -1);
-  fo_error_push(L, self->engine, "invalid", "cannot be written as JSON: value%s %s", path, reason);
+  fo_error_push(L, engine_for_error(L), "invalid", "cannot be written as JSON: value%s %s", path,
+                reason);
   return fo_return_failure(L);
 }
 
-/* The upvalues after the engine. */
-#define CACHE lua_upvalueindex(2)
-#define STEP lua_upvalueindex(3)
+#define CACHE lua_upvalueindex(1)
+#define STEP lua_upvalueindex(2)
 
 static int run_step(lua_State *L) {
   fo_json_cache *cache = lua_touserdata(L, CACHE);
-  call self = {.engine = fo_engine_of(L)};
+  fo_json_buffers buffers;
   lua_settop(L, 2);
   lua_pushvalue(L, STEP);
   lua_insert(L, 1);
-  lua_pushlightuserdata(L, &self);
-  self.buffers = fo_json_cache_take(cache);
-  int status = lua_pcall(L, CALL, LUA_MULTRET, 0);
-  fo_json_cache_give(cache, &self.buffers);
+  lua_pushlightuserdata(L, &buffers);
+  buffers = fo_json_cache_take(cache);
+  int status = lua_pcall(L, BUFFERS, LUA_MULTRET, 0);
+  fo_json_cache_give(cache, &buffers);
   return status == LUA_OK ? lua_gettop(L) : lua_error(L);
 }
 
@@ -148,10 +148,9 @@ static int json_is_big(lua_State *L) {
 
 static void bind_with_step(lua_State *L, fo_engine *engine, const char *name, lua_CFunction entry,
                            lua_CFunction step) {
-  fo_push_engine_upvalue(L, engine);
   fo_json_cache_push(L, engine);
   lua_pushcfunction(L, step);
-  lua_pushcclosure(L, entry, 3);
+  lua_pushcclosure(L, entry, 2);
   lua_setfield(L, -2, name);
 }
 

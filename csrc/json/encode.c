@@ -155,12 +155,20 @@ static bool write_other(lua_State *L, const encoder *encode) {
 }
 
 /* The key is below the top. */
-static bool write_other_key(lua_State *L, const encoder *encode) {
+static bool write_other_key(lua_State *L, const encoder *encode, const level *object) {
   lua_pushvalue(L, -2);
   PUT(L, encode, "\"");
+  size_t start = encode->out->end;
   if (lua_type(L, -1) == LUA_TNUMBER ? !write_number(L, encode) : !put_long_integer(L, encode))
     return refuse(L, encode, "has a key that is not a string or a finite number");
-  lua_pop(L, 1);
+  lua_pushlstring(L, encode->out->memory + start, encode->out->end - start);
+  lua_pushvalue(L, -1);
+  lua_rawget(L, object->table);
+  if (!lua_isnil(L, -1))
+    return refuse(
+        L, encode,
+        lua_pushfstring(L, "has the key %s as a number and as a string", lua_tostring(L, -2)));
+  lua_pop(L, 3);
   return PUT(L, encode, "\"");
 }
 
@@ -191,7 +199,7 @@ static bool write_members(lua_State *L, const encoder *encode, const level *obje
   PUT(L, encode, "{");
   do {
     if (lua_type(L, -2) != LUA_TSTRING) {
-      if (!write_other_key(L, encode))
+      if (!write_other_key(L, encode, object))
         return false;
     } else if (!put_string(L, encode, -2)) {
       return refuse(L, encode, "has a key that is not UTF-8");

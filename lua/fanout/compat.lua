@@ -10,6 +10,7 @@ local KNOWN = check.rule("'resty.http' or 'socket'", function(name)
   return ADAPTERS[name] ~= nil
 end)
 
+---@class fanout.compat
 local compat = {}
 
 ---Call it before the libraries load.

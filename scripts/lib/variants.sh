@@ -49,7 +49,7 @@ need_for() {
 
 need_for_specs() {
   need_for "$@" -- lua5.4 luajit lua-busted lua-cjson lua-luv lua-socket lua-sec lua-redis \
-    nginx libnginx-mod-http-lua libnginx-mod-stream lua-resty-core lua-nginx-redis redis-server \
+    nginx libnginx-mod-http-lua libnginx-mod-stream lua-resty-core lua-nginx-redis lua-nginx-string redis-server \
     python3-httpbin tinyproxy-bin ca-certificates openssl curl brotli zstd wrk procps \
     luarocks lua5.1 liblua5.1-0-dev git zip unzip nodejs postgresql neovim bsdutils
 }
@@ -79,9 +79,10 @@ link_sanitizer() {
   chmod +x "$copy"
 }
 
+# The vptr check needs a descriptor, and reports a fault when a spec has used them all up.
 use_sanitizers() {
   options+=(-DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_COMPILER=gcc -DCMAKE_CXX_COMPILER=g++
-    -DCMAKE_{C,CXX}_FLAGS='-O1 -fno-omit-frame-pointer -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all')
+    -DCMAKE_{C,CXX}_FLAGS='-O1 -fno-omit-frame-pointer -fsanitize=address,undefined,float-cast-overflow -fno-sanitize=vptr -fno-sanitize-recover=all')
   link_sanitizer "$FANOUT_LUA" lua
   FANOUT_LUA=$FANOUT_BUILD/bin/lua
 
