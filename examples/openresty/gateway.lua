@@ -1,113 +1,104 @@
--- The gateway's handlers. What is made at the top of this module is shared by a worker's requests.
-local cache = require("cache")
-local cjson = require("cjson")
+-- The gateway's handlers. What is made at the top of a module is shared by a worker's requests.
+local auth = require("auth")
 local fanout = require("fanout")
-local http = require("fanout.http")
-local redis = require("resty.redis")
+local feed = require("feed")
+local json = require("fanout.json")
+local metrics = require("metrics")
+local page = require("page")
+local relay = require("relay")
+local stock = require("stock")
+local upstream = require("upstream")
+
+local STATUSES = { denied = 401, timeout = 504 }
+
+local function send_json(status, value)
+  ngx.status = status
+  ngx.say(json.encode(value))
+  return true
+end
+
+---Makes a handler of `respond(user)`, which returns a true value or `nil, err`. The token is checked
+---first, and all the calls below carry the request's trace.
+local function handler(respond)
+  local function as_user()
+    local user, err = auth(ngx.var.http_authorization)
+    if not user then
+      return nil, err
+    end
+    return respond(user)
+  end
+
+  return function()
+    local ok, err = upstream.trace:with(ngx.var.http_traceparent, as_user)
+    if not ok then
+      local status = fanout.is_error(err) and STATUSES[err.kind] or 502
+      ngx.log(status == 401 and ngx.INFO or ngx.ERR, tostring(err))
+      send_json(status, { error = status == 401 and "log in first" or "a service is unavailable" })
+    end
+  end
+end
+
+---Makes a handler of a function that returns a value for JSON.
+local function json_handler(make)
+  return handler(function(user)
+    local value, err = make(user)
+    return value and send_json(200, value), err
+  end)
+end
 
 local gateway = {}
 
-local SERVICES = assert(os.getenv("SERVICES_URL"))
-local REDIS_PORT = assert(tonumber(os.getenv("REDIS_PORT")))
+gateway.dashboard = json_handler(page)
 
-local function get_json(path, opts)
-  local res, err = http.get(SERVICES .. path, opts)
-  if not res then
-    return nil, err
-  end
-  return res:json()
-end
+gateway.stock = json_handler(stock)
 
-local function respond(value, err)
-  if not value then
-    ngx.log(ngx.ERR, tostring(err))
-    ngx.status = fanout.is_error(err, "timeout") and 504 or 502
-  end
-  ngx.say(cjson.encode(value or { error = "a service is unavailable" }))
-end
-
-local WIDGETS = { "profile", "orders", "messages", "weather", "adverts", "suggestions" }
-
----Six widgets. One that fails, or misses the deadline, leaves the others standing.
-function gateway.dashboard()
-  local outcomes = fanout.all_settled(WIDGETS, function(name)
-    return get_json("/widgets/" .. name)
-  end, { timeout = 0.5 })
-
-  local page = {}
-  for index, outcome in ipairs(outcomes) do
-    page[WIDGETS[index]] = outcome.value or { unavailable = outcome.reason.kind }
-  end
-  respond(page)
-end
-
----The first good answer. The next mirror is asked after 200 ms, or as soon as one fails.
-function gateway.index()
-  respond(fanout.any({ "stalled", "broken", "good" }, function(mirror)
-    return get_json("/mirrors/" .. mirror)
-  end, { stagger = 0.2, timeout = 5 }))
-end
-
--- However many requests the worker has, Redis sees at most eight connections from it.
-local redis_pool = fanout.pool(8)
-
-local function units_in_stock(item)
-  local client = redis:new()
-  local connected, err = client:connect("127.0.0.1", REDIS_PORT)
-  if not connected then
-    return nil, err
-  end
-  local units, read_err = client:get("stock:" .. item)
-  if not units then
-    return nil, read_err
-  end
-  client:set_keepalive()
-  return tonumber(units) or 0
-end
-
----A thousand Redis look-ups through the pool.
-function gateway.stock()
-  local items, total = {}, 0
-  for item = 1, 1000 do
-    items[item] = item
-  end
-  local count, err = fanout.each(items, units_in_stock, {
-    limit = redis_pool,
-    timeout = 10,
-    on_result = function(units)
-      total = total + units
-    end,
-  })
-  respond(count and { items = count, units = total }, err)
-end
-
-local cached_json = cache(get_json, 60)
-
----A slow service behind the cache.
-function gateway.rates()
-  respond(cached_json("/rates"))
-end
-
----Long work that stops when its client leaves. The transfers would close in any case; the
----controller is what lets the deferred function run.
-function gateway.report()
-  local client = fanout.controller()
-  assert(ngx.on_abort(function()
-    client:abort("the client left")
-  end))
-
-  local parts, err = fanout.with(client.signal, function()
-    fanout.defer(function()
-      http.post(SERVICES .. "/report/unlock")
-    end)
-    return fanout.all({ "sales", "costs" }, function(part)
-      return get_json("/report/" .. part)
-    end)
+gateway.events = handler(function()
+  return feed(function(event)
+    if not ngx.headers_sent then
+      ngx.header.content_type = "text/event-stream"
+    end
+    local id = event.id and "id: " .. event.id .. "\n" or ""
+    ngx.print(id, "event: ", event.event, "\ndata: ", (event.data:gsub("\n", "\ndata: ")), "\n\n")
+    ngx.flush(true)
   end)
-  if client.signal.aborted then
-    return ngx.exit(499)
+end)
+
+gateway.download = handler(function(user)
+  return relay.download("/" .. ngx.var.name, user)
+end)
+
+gateway.upload = handler(function(user)
+  local length = tonumber(ngx.var.http_content_length)
+  if not length then
+    return send_json(411, { error = "give a Content-Length" })
   end
-  respond(parts, err)
+  local res, err = relay.upload("/" .. ngx.var.name, user, length)
+  if res then
+    ngx.status = res.status
+    ngx.print(res.body)
+  end
+  return res, err
+end)
+
+local reports = upstream.client("report")
+
+-- Long work. If the client leaves, it is cancelled, and the deferred function still runs.
+gateway.report = json_handler(function()
+  fanout.defer(function()
+    reports:post("/unlock")
+  end)
+  return fanout.all({ "sales", "costs" }, function(part)
+    local res, err = reports:get("/" .. part, { accept = { 200 } })
+    if not res then
+      return nil, err
+    end
+    return res:json()
+  end)
+end)
+
+function gateway.metrics()
+  ngx.header.content_type = "text/plain"
+  ngx.print(metrics.render())
 end
 
 return gateway
