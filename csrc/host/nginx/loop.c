@@ -86,10 +86,23 @@ static int call_callbacks(lua_State *L) {
   return 0;
 }
 
+static void fire_timers(fo_nginx *nginx) {
+  fo_engine *engine = nginx->engine;
+  fo_clock_fire(engine, fo_list_empty(&nginx->postponed) ? engine->sequence : nginx->horizon);
+}
+
+/* An overdue deadline spares the answers that came in time only if it is what polls for them. */
+static void catch_up(fo_nginx *nginx) {
+  fo_engine *engine = nginx->engine;
+  fo_clock_wake(engine);
+  if (fo_clock_next(engine) < fo_now(engine) - FO_MILLISECOND)
+    fire_timers(nginx);
+}
+
 static void tend(fo_nginx *nginx) {
   fo_engine *engine = nginx->engine;
   fo_loop_turn(engine, false);
-  fo_clock_fire(engine, fo_list_empty(&nginx->postponed) ? engine->sequence : nginx->horizon);
+  fire_timers(nginx);
   if (nginx->next_check <= fo_system_time())
     check_executors(nginx);
   if (fo_callbacks_due(engine) || fo_deadlock_suspected(engine))
@@ -110,7 +123,7 @@ static void take_turn(void *event) {
   (void)event;
   slice_began = 0;
   FO_EACH(link, &fo_nginx_engines) {
-    fo_clock_wake(FO_CONTAINER(link, fo_nginx, link)->engine);
+    catch_up(FO_CONTAINER(link, fo_nginx, link));
   }
   uv_run(guest.loop, UV_RUN_NOWAIT);
   FO_EACH(link, &fo_nginx_engines) {

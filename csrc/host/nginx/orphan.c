@@ -76,7 +76,9 @@ void fo_executor_orphan(fo_executor *executor) {
   } else if (fo_root_ended(root)) {
     fo_root_close(root, NULL);
   } else if (fo_ngx_closures_survive(&nginx->ngx, record->request)) {
-    fo_nginx_call(nginx, record, context, keep_context, executor);
+    /* The stream module has let go of ngx.ctx by the time it tells us. */
+    if (!nginx->ngx.stream)
+      fo_nginx_call(nginx, record, context, keep_context, executor);
     fo_nginx_call(nginx, record, context, start_timer, executor);
   } else {
     fo_nginx_call(nginx, record, context, report_lost_cleanup, NULL);
