@@ -169,7 +169,9 @@ local function supervise(call)
   local opts = call.opts
   local child
   fanout.defer(function(ok)
-    return child and finish(call, child, ok or opts.timeout ~= nil)
+    if child then
+      finish(call, child, ok or opts.timeout ~= nil)
+    end
   end, UNTIMED)
   child, call.failure = native.start(
     call.argv,

@@ -146,8 +146,8 @@ int fo_connector_start(fo_engine *engine, const fo_destination *to, fo_connect_c
 void fo_connector_check(fo_connector *connector) {
   for (int i = 0; i < connector->tried; i++) {
     attempt *each = &connector->attempts[i];
-    struct pollfd polled = {.fd = each->poller ? each->poller->descriptor : -1, .events = POLLOUT};
-    if (poll(&polled, 1, 0) > 0) {
+    if (each->poller &&
+        poll(&(struct pollfd){.fd = each->poller->descriptor, .events = POLLOUT}, 1, 0) > 0) {
       attempt_ended(each, UV_WRITABLE);
       return;
     }
