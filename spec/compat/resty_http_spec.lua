@@ -265,6 +265,14 @@ describe("the resty.http adapter", function()
       local res = assert(trusting():request_uri(site:url({}, "mutual"), params))
       assert.equal("CN=client", res.headers["X-Client"])
     end)
+
+    it("takes one as files too, as lua-resty-etcd gives it", function()
+      local params = { ssl_cert_path = site.front.cert_file, ssl_key_path = site.front.key_file }
+      local client = trusting()
+      assert.equal(400, assert(client:request_uri(site:url({}, "mutual"))).status)
+      assert.equal(200, assert(client:request_uri(site:url({}, "mutual"), params)).status)
+      assert.is_function(adapter.tls_handshake)
+    end)
   end)
 
   it("uses the proxy that it is given, except for no_proxy", function()

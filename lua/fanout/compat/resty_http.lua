@@ -191,19 +191,42 @@ function Client:connect_proxy(proxy, scheme, host, port, authorization)
   return open(self, route.new(scheme, host, port, NO_PARAMS, proxies))
 end
 
----@param name? string
----@param verify? boolean false by default, as on a cosocket
+---@class fanout.compat.HandshakeOptions
+---@field server_name? string
+---@field verify? boolean false by default, as on a cosocket
+---@field client_cert? string
+---@field client_priv_key? string
+---@field client_cert_path? string
+---@field client_priv_key_path? string
+
+---From api7-lua-resty-http, the fork that lua-resty-etcd asks for.
+---@param opts? fanout.compat.HandshakeOptions
 ---@return true?, string?
-function Client:ssl_handshake(_, name, verify)
+function Client:tls_handshake(opts)
   local plain = self.route
   if not plain then
     return nil, self.streams and "closed" or "not initialized"
   end
-  local options = { ssl_server_name = name, ssl_verify = verify or false }
+  opts = opts or NO_PARAMS
+  local options = {
+    ssl_server_name = opts.server_name,
+    ssl_verify = opts.verify or false,
+    ssl_cert = opts.client_cert,
+    ssl_key = opts.client_priv_key,
+    ssl_cert_path = opts.client_cert_path,
+    ssl_key_path = opts.client_priv_key_path,
+  }
   local proxies =
     { https_proxy = plain.proxy, https_proxy_authorization = plain.proxy_authorization }
   local ok, err = open(self, route.new("https", plain.host, plain.port, options, proxies))
   return ok and true, err
+end
+
+---@param name? string
+---@param verify? boolean
+---@return true?, string?
+function Client:ssl_handshake(_, name, verify)
+  return self:tls_handshake({ server_name = name, verify = verify })
 end
 
 ---@param client fanout.compat.RestyClient
@@ -271,6 +294,15 @@ function Client:request_pipeline(list)
   return responses
 end
 
+---Whether the URI alone says where the request goes, and how.
+---@param params fanout.compat.Params
+---@return boolean
+local function keeps_uri(params)
+  return params.ssl_verify ~= false
+    and not (params.path or params.query or params.proxy_opts or params.ssl_server_name)
+    and not (params.ssl_client_cert or params.ssl_cert or params.ssl_cert_path)
+end
+
 ---@param text string
 ---@param params? fanout.compat.Params
 ---@return fanout.compat.RestyResponse? res
@@ -279,7 +311,12 @@ function Client:request_uri(text, params)
   if not self.streams then
     return nil, "not initialized"
   end
+  self:close()
   params = params or NO_PARAMS
+  local plain = not self.proxy_opts and keeps_uri(params) and route.of_plain_uri(text)
+  if plain then
+    return send(self, plain, text, params)
+  end
   local scheme, host, port, path, query = uri.split(text)
   if not scheme then
     return nil, host
@@ -288,7 +325,6 @@ function Client:request_uri(text, params)
   if not to then
     return nil, err
   end
-  self:close()
   return send(
     self,
     to,

@@ -19,6 +19,10 @@ local uri = require("fanout.compat.resty_http.uri")
 ---@field ssl_server_name? string
 ---@field ssl_client_cert? any from `ngx.ssl.parse_pem_cert`, or PEM text
 ---@field ssl_client_priv_key? any
+---@field ssl_cert? string PEM text; this and the next three are from api7-lua-resty-http
+---@field ssl_key? string
+---@field ssl_cert_path? string
+---@field ssl_key_path? string
 
 ---@class fanout.compat.Route
 ---@field host string
@@ -93,16 +97,18 @@ end
 ---@param options fanout.compat.ConnectOptions
 ---@return fanout.http.Tls
 local function tls_of(options)
-  local cert, key = options.ssl_client_cert, options.ssl_client_priv_key
-  if options.ssl_verify ~= false and not (cert and key) then
+  local cert = options.ssl_client_cert or options.ssl_cert
+  local key = options.ssl_client_priv_key or options.ssl_key
+  local has_identity = (cert or options.ssl_cert_path) and (key or options.ssl_key_path)
+  if options.ssl_verify ~= false and not has_identity then
     return defaults.tls
   end
   local tls = route.copy(defaults.tls)
   if options.ssl_verify == false then
     tls.verify = false
   end
-  if cert and key then
-    tls.cert_file, tls.key_file, tls.password = nil, nil, nil
+  if has_identity then
+    tls.cert_file, tls.key_file, tls.password = options.ssl_cert_path, options.ssl_key_path, nil
     tls.cert, tls.key = as_pem("cert", cert), as_pem("key", key)
   end
   return tls
@@ -176,6 +182,31 @@ function route.new(scheme, host, port, options, proxies)
     return nil, port and "'scheme' is required when providing a port" or "bad scheme"
   end
   return by_tcp(scheme, host, port or uri.PORTS[scheme], options, proxies)
+end
+
+-- Most requests go to a few origins with no options, and LuaJIT cannot compile a pattern match.
+local MOST_ORIGINS = 200
+local plain_routes, count = {}, 0
+
+---The route of a URI with no option that changes it, if it needs no more than a look-up.
+---@param text string
+---@return fanout.compat.Route?
+function route.of_plain_uri(text)
+  local slash = text:find("/", #"https://" + 1, true)
+  local origin = slash and text:sub(1, slash - 1) or text
+  local to = plain_routes[origin]
+  if to and (to.tls or defaults.tls) == defaults.tls then
+    return to
+  end
+  local scheme, host, port = uri.split(origin)
+  to = scheme and route.new(scheme, host, port, {})
+  if not to or to.origin ~= origin then
+    return nil
+  elseif count == MOST_ORIGINS then
+    plain_routes, count = {}, 0
+  end
+  plain_routes[origin], count = to, count + 1
+  return to
 end
 
 ---@param to fanout.compat.Route
