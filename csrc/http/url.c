@@ -27,9 +27,10 @@ static fo_slice take_until(fo_slice *rest, const char *stops) {
 
 /* What surrounds a URL that was pasted, or read from a file. */
 static fo_slice strip(fo_slice text) {
-  if (fo_starts_with(text.at, text.size, "\xEF\xBB\xBF"))
+  for (text = fo_slice_trim(text); fo_starts_with(text.at, text.size, "\xEF\xBB\xBF");
+       text = fo_slice_trim(text))
     fo_slice_skip(&text, 3);
-  return fo_slice_trim(text);
+  return text;
 }
 
 static void split_path(url_parts *parts, fo_slice rest) {
