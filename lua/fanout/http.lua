@@ -57,6 +57,7 @@ local fetch, network, send = call.fetch, call.network, call.send
 
 ---@alias fanout.http.Verb fun(url: string, opts?: fanout.http.Options): fanout.http.Response?, fanout.Error?
 
+---@class fanout.http
 local http = {}
 
 --- A second argument that is not a table is ignored, so that these can be mappers.

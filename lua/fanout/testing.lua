@@ -13,6 +13,7 @@ local fanout = require("fanout")
 ---@field at number seconds since the run began
 ---@field outcome? "answered"|"failed"|"cancelled" absent while the request is in flight
 
+---@class fanout.testing
 local testing = {}
 
 --- The runs in progress, the innermost last.

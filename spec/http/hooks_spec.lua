@@ -136,6 +136,22 @@ describe("a client's", function()
       assert.same({ "200aborted" }, heard())
     end)
 
+    it("does not keep a stream that it can reach from being collected", function()
+      coroutine.wrap(function(box)
+        box[1] = nil
+      end)({
+        (function()
+          local state = {}
+          local client = http.client({ on_done = function() done[1] = state.res.status end })
+          state.res = client:get(site:url({ size = 64, stall = "body" }), { stream = true })
+          return state
+        end)(),
+      })
+      kit.memory()
+      site:meet({ open = 0 })
+      assert.same({ 200 }, done)
+    end)
+
     it("cannot wait, and what it raises is reported without failing the call", function()
       assert(http.client({ on_done = kit.after(0) }):get(site:url()))
       kit.contains(kit.reported()[1], "cannot wait")

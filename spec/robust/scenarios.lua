@@ -298,7 +298,7 @@ function scenarios.hooks(show)
   assert(assert(client:get(ORIGIN .. "/hops=1,headers=Set-Cookie%3Aa%3Db")).timings.first_byte)
   fails("timeout", fanout.timeout(0.001, client.get, client, ORIGIN .. "/stall=head"))
   fanout.run(function()
-    show(assert(client:get(ORIGIN .. "/size=1000,stall=body", { stream = true }))):close()
+    show(assert(client:get(ORIGIN .. "/size=1000,stall=body", { stream = true })))
   end)
   assert(calls == 3)
 end

@@ -85,12 +85,6 @@ static int collect_hunger(lua_State *L, void *waiter) {
   return 2;
 }
 
-static int collect_nothing(lua_State *L, void *waiter) {
-  (void)L;
-  (void)waiter;
-  return 0;
-}
-
 static void describe(void *waiter, char *text, size_t size) {
   fo_describe_call(call_of(waiter), text, size);
 }
@@ -109,7 +103,7 @@ static const fo_wait_kind response_waits[] = WAIT_KINDS("http", collect_response
 static const fo_wait_kind chunk_waits[] = WAIT_KINDS("http stream", collect_chunk);
 static const fo_wait_kind hunger_wait = WAIT_KIND("http upload", false, false, collect_hunger);
 static const fo_wait_kind stop_wait = WAIT_KIND("the deadline of", false, false, collect_failure);
-static const fo_wait_kind start_wait = WAIT_KIND("http", false, false, collect_nothing);
+static const fo_wait_kind start_wait = WAIT_KIND("http", false, false, fo_collect_nothing);
 
 static const fo_wait_kind *for_transport(const fo_wait_kind *pair, const fo_call *call) {
   return &pair[call->exchange.transfer.transport->kind->io];
@@ -304,17 +298,16 @@ static int handle_set_idle_timeout(lua_State *L) {
   return 0;
 }
 
-/* handle:on_close(hook) returns false if the call is closed already. */
+/* handle:on_close(hook) */
 static int handle_on_close(lua_State *L) {
-  fo_engine *engine = fo_engine_of(L);
-  fo_refs_reserve(L, engine, 1);
+  fo_check_object(L, 1, &handle_class, "http", "self");
+  fo_done_hook *hook = fo_done_hook_move(L, 2, 1);
   fo_call *call = open_call(L);
-  if (call && !call->on_close) {
-    call->on_close = fo_hook_take(L, 2);
-    call->hook_ref = fo_ref_take(L, engine, 2);
-  }
-  lua_pushboolean(L, call != NULL);
-  return 1;
+  if (call)
+    call->on_close = hook;
+  else
+    fo_done_hook_queue(hook);
+  return 0;
 }
 
 /* Also the finalizer. */
@@ -357,7 +350,7 @@ void fo_http_open(lua_State *L, fo_engine *engine) {
   fo_options_open(L, engine);
   fo_url_open(L, engine);
   fo_jar_open(L, engine);
-  fo_hook_open(L, engine);
+  fo_done_hook_open(L, engine);
   fo_mock_open(L, engine);
   lua_setfield(L, -2, "http");
 }

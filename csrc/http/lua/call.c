@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/free_list.h"
 #include "http/curl/curl.h"
 #include "sched/task.h"
 
@@ -14,8 +15,8 @@ struct fo_http {
   fo_service service;
   fo_engine *engine;
   fo_transport *curl;
-  fo_link calls, spares;
-  int spare_count;
+  fo_link calls;
+  fo_free_list spares;
   fo_buffer_cache buffers;
   fo_timer idle_timer;
   bool used; /* since that timer last fired */
@@ -27,9 +28,8 @@ static void free_call(fo_call *call) {
 }
 
 static void free_spares(fo_http *http) {
-  for (fo_link *link; (link = fo_list_shift(&http->spares));)
-    free_call(FO_CONTAINER(link, fo_call, link));
-  http->spare_count = 0;
+  for (fo_call *call; (call = fo_free_list_take(&http->spares));)
+    free_call(call);
   fo_buffer_cache_empty(&http->buffers);
 }
 
@@ -59,13 +59,9 @@ static void retire(fo_call *call) {
   http->used = true;
   if (!fo_timer_armed(&http->idle_timer))
     on_idle_timer(engine, &http->idle_timer);
-  if (http->spare_count == MOST_SPARES) {
-    free_call(call);
-    return;
-  }
   fo_exchange_reset(&call->exchange);
-  fo_list_prepend(&http->spares, &call->link);
-  http->spare_count++;
+  if (!fo_free_list_keep(&http->spares, call, MOST_SPARES))
+    free_call(call);
 }
 
 fo_pipe *fo_call_hungry_pipe(const fo_call *call) {
@@ -136,9 +132,8 @@ void fo_call_close(fo_call *call) {
   set_counted(call, false);
   fo_resource_disown(&call->resource);
   if (call->on_close)
-    fo_hook_queue(call->on_close);
+    fo_done_hook_queue(call->on_close);
   call->on_close = NULL;
-  fo_ref_drop(call->exchange.engine, &call->hook_ref);
   fo_call_wake(call);
   for (fo_call_role role = 0; role < FO_CALL_ROLES; role++) {
     if (call->waiters[role].task)
@@ -207,7 +202,6 @@ static int find_service(fo_engine *engine, fo_http **found) {
   }
   http->engine = engine;
   fo_list_init(&http->calls);
-  fo_list_init(&http->spares);
   fo_service_add(engine, &http->service, &kind);
   *found = http;
   return 0;
@@ -218,11 +212,9 @@ int fo_call_new(fo_engine *engine, fo_call **made) {
   int code = find_service(engine, &http);
   if (code)
     return code;
-  fo_link *spare = fo_list_shift(&http->spares);
-  fo_call *call = spare ? FO_CONTAINER(spare, fo_call, link) : calloc(1, sizeof *call);
-  if (!call)
+  fo_call *call = fo_free_list_take(&http->spares);
+  if (!call && !(call = calloc(1, sizeof *call)))
     return UV_ENOMEM;
-  http->spare_count -= spare != NULL;
   *call = (fo_call){.exchange = call->exchange, .http = http};
   for (fo_call_role role = 0; role < FO_CALL_ROLES; role++)
     call->waiters[role].call = call;

@@ -47,9 +47,9 @@ struct fo_call {
   fo_resource resource;
   fo_call_waiter waiters[FO_CALL_ROLES];
   fo_watch watch;
-  fo_hook *on_close;
+  fo_done_hook *on_close; /* which the handle holds */
   fo_jar *jar;
-  fo_ref body_ref, transport_ref, hook_ref;
+  fo_ref body_ref, transport_ref;
 
   /* The request's body: `text`, or else a pipe for the body or for each of its parts. The pipe of a
    * part that is in memory has only its source set, and has ended. */

@@ -5,16 +5,19 @@
 
 #include "sched/sched.h"
 
-typedef struct fo_hook fo_hook;
+typedef struct fo_done_hook fo_done_hook;
 
-/* Takes the hook at `index` from its task. The taker must queue it in the end, and holds an anchor
- * on it until then. */
-fo_hook *fo_hook_take(lua_State *L, int index);
+/* Moves the hook at `index` from its task to the userdata at `holder`, which must queue it or be
+ * collected in the end. It may raise, and run finalizers. */
+fo_done_hook *fo_done_hook_move(lua_State *L, int index, int holder);
+
+/* The `collect` of a wait that is there only to give something an owner. */
+int fo_collect_nothing(lua_State *L, void *subject);
 
 /* Has it called soon, unless it has been already. */
-void fo_hook_queue(fo_hook *hook);
+void fo_done_hook_queue(fo_done_hook *hook);
 
 /* Adds `hook` to the table at the top. */
-void fo_hook_open(lua_State *L, fo_engine *engine);
+void fo_done_hook_open(lua_State *L, fo_engine *engine);
 
 #endif

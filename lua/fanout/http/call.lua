@@ -24,7 +24,7 @@ local fetch = native.fetch
 ---@field write fun(self: fanout.http.Handle, index: integer, piece: string?)
 ---@field status fun(self: fanout.http.Handle): integer?
 ---@field reject fun(self: fanout.http.Handle)
----@field on_close fun(self: fanout.http.Handle, hook: userdata): boolean
+---@field on_close fun(self: fanout.http.Handle, hook: userdata)
 ---@field close fun(self: fanout.http.Handle)
 
 --- A transport for one call, in place of libcurl. Its `wait` stands in for the handle's, and runs

@@ -84,16 +84,10 @@ local function send(set, hooked, req, spellings, hook)
   return hooked.send(req.method, req.url, hooked.opts)
 end
 
---- The hook is anchored until it is called, so it must not keep an open stream from being collected.
-local function watch_stream(outcome, hook, res)
-  outcome.res = response.without_stream(res)
-  outcome.weak = setmetatable({ res }, { __mode = "v" })
-  response.on_close(res, hook, outcome)
-end
-
 local function report(outcome, hook, ok, res, err)
   if ok and res and response.is_open(res) then
-    watch_stream(outcome, hook, res)
+    outcome.res = res
+    response.on_close(res, hook, outcome)
     return res
   end
   outcome.known, outcome.res, outcome.err = true, ok and res or nil, err
@@ -129,7 +123,7 @@ function hooks.run(set, name, hooked)
   ---@type fanout.http.Outcome
   local outcome = {}
   local hook = native.hook(function()
-    local res, err = outcome.weak and outcome.weak[1] or outcome.res, outcome.err
+    local res, err = outcome.res, outcome.err
     if not outcome.known then
       err = res and fanout.error("aborted", "the response was closed before its end")
         or fanout.error("cancelled", "the call's task has gone")

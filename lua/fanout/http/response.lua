@@ -21,7 +21,6 @@ local native = engine.http
 ---@class fanout.http.Outcome
 ---@field known? boolean false if it was closed over its caller's head
 ---@field res? fanout.http.Response
----@field weak? fanout.http.Response[] holds a stream, of which `res` is a copy
 ---@field err? any
 
 ---@class fanout.http.Stream
@@ -234,17 +233,6 @@ function response.is_open(res)
   return res.stream ~= nil and not res.stream.closed and res.path == nil
 end
 
----@param res fanout.http.Response
----@return fanout.http.Response
-function response.without_stream(res)
-  local copy = {}
-  for key, value in pairs(res) do
-    copy[key] = value
-  end
-  copy.stream = nil
-  return setmetatable(copy, metatable)
-end
-
 --- Has the hook called when the stream closes, with `outcome` filled in if that is known.
 ---@param res fanout.http.Response
 ---@param hook any
@@ -252,9 +240,7 @@ end
 function response.on_close(res, hook, outcome)
   local stream = stream_of(res, "on_done")
   stream.hook, stream.outcome = hook, outcome
-  if not stream.handle:on_close(hook) then
-    hook:call()
-  end
+  stream.handle:on_close(hook)
 end
 
 return response
