@@ -10,9 +10,12 @@
 enum { REDIRECT_BODY_LIMIT = 64 << 10 };
 #define REDIRECT_BODY_TIME (100 * FO_MILLISECOND)
 
+/* A stream's body may never end, so that of its error is read only up to a point. */
 enum { STREAM_ERROR_BODY_LIMIT = 1 << 20 };
+#define STREAM_ERROR_BODY_TIME FO_SECOND
 
 static void send_request(fo_exchange *exchange, fo_time now);
+static void on_ended(fo_transfer *transfer, const fo_transfer_end *outcome);
 
 static fo_exchange *exchange_of(fo_transfer *transfer) {
   return FO_CONTAINER(transfer, fo_exchange, transfer);
@@ -20,6 +23,10 @@ static fo_exchange *exchange_of(fo_transfer *transfer) {
 
 static const fo_transport_kind *transport_of(const fo_exchange *exchange) {
   return exchange->transfer.transport->kind;
+}
+
+static bool wants_body(const fo_exchange *exchange) {
+  return exchange->verdict == FO_VERDICT_NONE || exchange->verdict == FO_VERDICT_ACCEPT;
 }
 
 static fo_time age_of(const fo_exchange *exchange) {
@@ -92,7 +99,26 @@ void fo_exchange_abort(fo_exchange *exchange) {
     interrupt(exchange, FO_HTTP_FAILURE_ABORTED, "");
 }
 
+/* Goes on without the rest of a body that was not asked for. */
+static void cut_short(fo_exchange *exchange) {
+  stop_transfer(exchange);
+  on_ended(&exchange->transfer, &(fo_transfer_end){0});
+}
+
+static void on_slow_body(fo_engine *engine, fo_timer *timer) {
+  (void)engine;
+  cut_short(FO_CONTAINER(timer, fo_exchange, stall));
+}
+
+static void limit_body_time(fo_exchange *exchange, fo_time time) {
+  fo_timer_start(exchange->engine, &exchange->stall, fo_now(exchange->engine) + time, on_slow_body);
+}
+
 static void time_out(fo_exchange *exchange, fo_time timeout, const char *phase) {
+  if (exchange->verdict == FO_VERDICT_REJECT && exchange->transfer.state) {
+    cut_short(exchange);
+    return;
+  }
   exchange->error.timeout = timeout;
   exchange->timed_out = true;
   interrupt(exchange, FO_HTTP_FAILURE_EXPIRED, phase);
@@ -154,7 +180,7 @@ static void on_connected(fo_transfer *transfer) {
 }
 
 void fo_exchange_attend(fo_exchange *exchange, bool attended) {
-  if (exchange->state != FO_EXCHANGE_TRANSFERRING || exchange->verdict == FO_VERDICT_FOLLOW)
+  if (exchange->state != FO_EXCHANGE_TRANSFERRING || !wants_body(exchange))
     return;
   note_activity(exchange);
   if (attended)
@@ -214,13 +240,6 @@ static void follow(fo_exchange *exchange) {
   exchange->changed(exchange);
 }
 
-static void on_slow_redirect(fo_engine *engine, fo_timer *timer) {
-  (void)engine;
-  fo_exchange *exchange = FO_CONTAINER(timer, fo_exchange, stall);
-  stop_transfer(exchange);
-  follow(exchange);
-}
-
 static fo_verdict judge(const fo_exchange *exchange) {
   const fo_rules *rules = &exchange->rules;
   int status = exchange->head.status;
@@ -234,11 +253,12 @@ static fo_verdict judge(const fo_exchange *exchange) {
   return accepted ? FO_VERDICT_ACCEPT : FO_VERDICT_REJECT;
 }
 
-/* The body of an error is kept whole for the report, but a stream's only up to a point. */
 static void keep_error_body(fo_exchange *exchange) {
   fo_body *body = &exchange->body;
   if (exchange->window && body->limit > STREAM_ERROR_BODY_LIMIT)
     body->limit = body->size > STREAM_ERROR_BODY_LIMIT ? body->size : STREAM_ERROR_BODY_LIMIT;
+  if (exchange->window && exchange->transfer.state)
+    limit_body_time(exchange, STREAM_ERROR_BODY_TIME);
   body->window = 0;
 }
 
@@ -280,8 +300,7 @@ static fo_intake on_head(fo_exchange *exchange) {
   exchange->verdict = judge(exchange);
   if (exchange->verdict == FO_VERDICT_FOLLOW) {
     exchange->body.limit = REDIRECT_BODY_LIMIT;
-    fo_timer_start(exchange->engine, &exchange->stall,
-                   fo_now(exchange->engine) + REDIRECT_BODY_TIME, on_slow_redirect);
+    limit_body_time(exchange, REDIRECT_BODY_TIME);
     return FO_TAKEN;
   }
   fo_intake intake = begin_body(exchange);
@@ -377,8 +396,7 @@ static void on_ended(fo_transfer *transfer, const fo_transfer_end *outcome) {
   fo_exchange *exchange = exchange_of(transfer);
   assert(!transfer->state && !fo_exchange_over(exchange));
   fo_timer_stop(exchange->engine, &exchange->stall);
-  bool matters = !exchange->verdict || exchange->verdict == FO_VERDICT_ACCEPT;
-  if (!exchange->error.failure && outcome->failure && matters)
+  if (!exchange->error.failure && outcome->failure && wants_body(exchange))
     note_outcome(exchange, outcome);
   if (!exchange->error.failure && !exchange->verdict)
     note(exchange, FO_HTTP_FAILURE_NETWORK, "the connection closed before the headers ended");

@@ -10,7 +10,7 @@
 
 enum {
   FO_STATUS_LIMIT = 1000,
-  FO_CHUNK_LIMIT = 256 << 10 /* the most that one read of a stream takes */
+  FO_STREAM_WINDOW = 256 << 10 /* how much of a stream may be unread before it pauses */
 };
 
 typedef enum fo_accept { FO_ACCEPT_BELOW_400, FO_ACCEPT_ALL, FO_ACCEPT_LISTED } fo_accept;
@@ -78,7 +78,7 @@ struct fo_exchange {
   fo_hop *hops; /* the latest first */
   int64_t hop_count;
   fo_timer deadline;
-  fo_timer stall; /* guards the connect, then the gaps between bytes, or a redirect's body */
+  fo_timer stall; /* guards the connect, then the gaps between bytes, or an unwanted body */
   fo_time started_at, sent_at, active_at;
   int64_t uploaded;
   bool decoded;    /* so that some of the head describes another body */

@@ -71,7 +71,7 @@ static url_parts split(fo_slice text, const char *own) {
 
 bool fo_url_is_whole(fo_slice text) {
   url_parts parts = split(text, "");
-  return parts.scheme.size && parts.slashes;
+  return parts.scheme.size && parts.slashes >= 2;
 }
 
 fo_slice fo_url_fragment(fo_slice text) {

@@ -42,7 +42,7 @@ static inline const char *fo_url_host(const fo_url *url) {
 
 fo_kinship fo_url_kinship(const fo_url *from, const fo_url *to);
 
-/* Whether the text starts with a scheme and a slash, and so needs no base. */
+/* Whether the text starts with a scheme and "//", and so needs no base. */
 bool fo_url_is_whole(fo_slice text);
 
 /* With its "#", or empty. */

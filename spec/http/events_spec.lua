@@ -151,6 +151,20 @@ describe("a stream's", function()
       assert.same({ "late", true }, { wire.drain(res), testing.is_scripted() })
     end)
 
+    on_virtual_time("that never end do not hide a status that is not accepted", function()
+      testing.http({
+        [URL] = { status = 503, chunks = kit.copies(1000, { delay = 0.4, body = "x" }) },
+      })
+      local cases =
+        { { stream = true }, { stream = true, accept = kit.after(0, false) }, { timeout = 1 } }
+      for index, opts in ipairs(cases) do
+        assert.same(
+          { "xx", index },
+          { kit.fails("status", http.get(URL, opts)).response.body, kit.elapsed() }
+        )
+      end
+    end)
+
     on_virtual_time("make one body for a plain call", function()
       testing.http({ [URL] = { delay = 1, chunks = { { body = "a" }, { delay = 1, body = "b" } } } })
       local res = assert(http.get(URL))

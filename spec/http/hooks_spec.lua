@@ -142,7 +142,11 @@ describe("a client's", function()
       end)({
         (function()
           local state = {}
-          local client = http.client({ on_done = function() done[1] = state.res.status end })
+          local client = http.client({
+            on_done = function()
+              done[1] = state.res.status
+            end,
+          })
           state.res = client:get(site:url({ size = 64, stall = "body" }), { stream = true })
           return state
         end)(),

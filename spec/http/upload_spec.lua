@@ -124,6 +124,10 @@ describe("an upload", function()
       kit.fails("timeout", stuck({ timeout = 0.05 }))
       kit.fails("timeout", stuck({ idle_timeout = 0.05 }))
       kit.fails("timeout", stuck({ signal = fanout.signal.timeout(0.05) }))
+      kit.fails(
+        "timeout",
+        http.post(site:url(), { body = kit.after(60), length = 0, timeout = 0.05 })
+      )
       kit.fails("timeout", fanout.timeout(0.05, stuck, {}))
       assert_incomplete()
     end)

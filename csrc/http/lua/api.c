@@ -8,6 +8,9 @@
 #include "http/lua/slice.h"
 #include "http/lua/url.h"
 
+/* LuaJIT maps fresh pages for each string of 128 KiB or more. */
+enum { LARGEST_CHUNK = 64 << 10 };
+
 static const fo_class handle_class;
 
 static fo_call *call_of(void *waiter) {
@@ -42,7 +45,7 @@ static int collect_response(lua_State *L, void *waiter) {
   fo_push_response(L, call);
   if (exchange->window && call->state == FO_CALL_PENDING) {
     call->state = FO_CALL_STREAMING;
-    exchange->window = FO_CHUNK_LIMIT;
+    exchange->window = FO_STREAM_WINDOW;
   }
   return 1;
 }
@@ -60,7 +63,7 @@ static int collect_chunk(lua_State *L, void *waiter) {
       fo_push_raw_fields(L, &exchange->trailers, false);
     return 2 + call->raw_headers;
   }
-  chunk.size = chunk.size < FO_CHUNK_LIMIT ? chunk.size : FO_CHUNK_LIMIT;
+  chunk.size = chunk.size < LARGEST_CHUNK ? chunk.size : LARGEST_CHUNK;
   fo_push_slice(L, chunk);
   fo_bytes_consume(&exchange->body.bytes, chunk.size);
   if (call->state != FO_CALL_CLOSED)
@@ -284,7 +287,6 @@ static int handle_reject(lua_State *L) {
   if (call) {
     call->state = FO_CALL_PENDING;
     fo_exchange_reject(&call->exchange);
-    fo_exchange_attend(&call->exchange, true);
   }
   return 0;
 }

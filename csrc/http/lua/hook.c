@@ -1,6 +1,6 @@
-/* A hook is a userdata, with its function and its context in its user table. While it hangs on a task
- * or is queued, it is anchored. While it hangs on a stream it is not, because its function may reach
- * that stream, which could then never be collected; a weak table finds it by its address. */
+/* A hook is a userdata, with its function and its context in its user table. While it hangs on a
+ * task or is queued, it is anchored. While it hangs on a stream it is not, because its function may
+ * reach that stream, which could then never be collected; a weak table finds it by its address. */
 #include "http/lua/hook.h"
 
 #include "sched/engine.h"

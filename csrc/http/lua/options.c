@@ -363,7 +363,7 @@ bool fo_options_copy(lua_State *L, const fo_options *options, fo_call *call, fo_
   call->resource.is_stream = options->stream;
   /* A server may answer while it reads, and nobody reads the answer before the upload has ended. */
   if (options->stream)
-    exchange->window = options->sources ? 64 << 20 : FO_CHUNK_LIMIT;
+    exchange->window = options->sources ? 64 << 20 : FO_STREAM_WINDOW;
   if (options->jar) {
     call->jar = options->jar;
     call->jar->users++;

@@ -126,7 +126,7 @@ local function begin(plan, ...)
   local err
   if plan.upload then
     native.check(...)
-    err = plan.upload:prepare()
+    err = select(2, plan.upload:prepare(plan.opts))
   end
   if err == nil then
     plan.handle, err = native.open(...)

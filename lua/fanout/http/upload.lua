@@ -15,6 +15,8 @@ local fs = require("fanout.fs")
 local Upload = {}
 Upload.__index = Upload
 
+local IDLE_TIMEOUT = 30
+
 --- Readers that failed midway. Their own error may invite a retry, which would send the rest of the
 --- body as if it were the whole.
 local spoiled = setmetatable({}, { __mode = "k" })
@@ -113,15 +115,29 @@ local function prepare(name, input)
   return err
 end
 
---- Finds the sources' sizes. Returns an error if one cannot be sent.
----@return any? err
-function Upload:prepare()
+---@param self fanout.http.Upload
+local function prepare_all(self)
   for _, input in ipairs(self.inputs) do
     local err = prepare(self.name, input)
     if err ~= nil then
-      return err
+      return nil, err
     end
   end
+  return true
+end
+
+--- Finds the sources' sizes. Where that takes a wait, it comes before C keeps the call's time.
+---@param opts fanout.http.Options
+---@return true?
+---@return any err
+function Upload:prepare(opts)
+  for _, input in ipairs(self.inputs) do
+    if input.source.file or input.source.size == 0 then
+      local timeout = math.min(opts.timeout or math.huge, opts.idle_timeout or IDLE_TIMEOUT)
+      return fanout.race({ self }, prepare_all, { timeout = timeout, signal = opts.signal })
+    end
+  end
+  return prepare_all(self)
 end
 
 --- Feeds the call until it is cancelled, or a source fails.
