@@ -112,6 +112,22 @@ describe("an adaptive pool", function()
     end)
   end
 
+  virtually("grows past a first round that happened to be fast", function()
+    for seed = 1, 20 do
+      local pool = adaptive(100)
+      simulate({ capacity = 100, noise = 0.1, seed = seed * 1000003 }):load(pool, { seconds = 0.6 })
+      assert.equal(100, pool:stats().peak)
+    end
+  end)
+
+  virtually("is not misled by a few calls that take ten times as long", function()
+    local upstream, pool = simulate({ capacity = 100, refusal = 0 }), adaptive()
+    function upstream.duration()
+      return (upstream:random() < 0.02 and 10 or 1) * LATENCY / 1.18
+    end
+    assert_served(upstream:load(pool, { seconds = 20 }), true)
+  end)
+
   virtually("is not worn down by a service that fails a few calls at any load", function()
     local upstream, pool = simulate({ capacity = 100, flaky = 0.01 }), adaptive(100)
     upstream:load(pool, { seconds = 5 })

@@ -11,12 +11,14 @@ local FIRST_LIMIT = 4
 local GAIN = 0.8 -- the share of the way to the target that one round goes
 local MOST_GROWTH, MOST_CUT = math.log(3), math.log(1 / 3)
 local FLAT = 0.04 -- a smaller difference in log latency is none
+local FIRST_DOUBT = 0.12 -- nor, while the base rests on a few calls, is one below this
 local JUMP = 0.2 -- other pools' queues seldom take the excess this far past the target
 local PRECISION = 0.04 -- the standard error that rounds aim for
 local FEWEST_SAMPLES, MOST_SAMPLES_PER_SLOT = 8, 4
 local QUEUE_VARIANCE = 0.15 -- a queue by itself spreads latencies this much at most
 local DRIFT = 0.005 -- how far the base may have moved unseen between two dips
 local DIP_SPACING, CLOSE_SPACING, LONGEST_DIP = 80, 12, 3 -- round trips
+local OFFSET = 0.000137 -- seconds, so that on the virtual clock no call ties with a dip's start
 
 ---@class fanout.adaptive.Latency
 ---@field limit number
@@ -54,7 +56,7 @@ end
 ---@param level number
 ---@return number excess
 function Latency:target(level)
-  local scale = 1 + math.min(math.sqrt(self.noise), 1)
+  local scale = 1 + 0.75 * math.min(math.sqrt(self.noise), 1)
   return math.min(math.max(0.9 / math.sqrt(level), 0.08) * scale, 0.55)
 end
 
@@ -79,8 +81,16 @@ end
 ---@return number time
 function Latency:dip_time(spacing)
   local period = 2 ^ math.ceil((self.base + math.log(spacing)) / math.log(2))
-  local epoch = fanout.epoch()
+  local epoch = fanout.epoch() + OFFSET
   return epoch + (math.floor((fanout.now() - epoch) / period) + 1) * period
+end
+
+---The most that a queue can have added to the variance: some calls wait a whole turn, and some not.
+---@private
+---@param reading fanout.adaptive.Reading
+---@return number
+function Latency:queue_variance(reading)
+  return math.min(math.max(reading.mean - self.base, 0) * math.log(2), QUEUE_VARIANCE)
 end
 
 ---@private
@@ -121,6 +131,15 @@ function Latency:end_dip(reading, variance)
     self:dip_time(math.abs(change) > margin + 2 * FLAT and CLOSE_SPACING or DIP_SPACING)
 end
 
+---The first rounds were short, and may have met a queue, so a dip soon checks the base.
+---@private
+function Latency:settle()
+  if self.starting then
+    self.starting, self.doubt = false, self.doubt + FLAT ^ 2
+    self.next_dip = self:dip_time(CLOSE_SPACING)
+  end
+end
+
 ---Cuts that leave the latency as it was mean a slower service, or a queue that is someone else's.
 ---More of them would not help either way, so the limit holds until a dip has told which it is.
 ---@private
@@ -148,7 +167,10 @@ function Latency:steer(reading, variance)
     self:blend(reading, variance)
   end
   -- Where some calls wait and others do not, the mean of the logarithms understates the wait.
-  local uneven = math.min(math.max(reading.variance - 2 * self.noise, 0), QUEUE_VARIANCE) / 2
+  local uneven = math.min(
+    math.max(reading.variance - 2 * self.noise, 0),
+    self:queue_variance(reading)
+  ) / 2
   local excess = reading.mean + uneven - self.base
   local room = self:target(reading.level) - excess
   -- The limit is whole, and the goal keeps the fraction.
@@ -157,19 +179,16 @@ function Latency:steer(reading, variance)
 
   if room < -(self.starting and 2 or 1) * margin then
     self.goal = math.max(from * math.exp(math.max(GAIN * (room + margin / 2), MOST_CUT)), 1)
-    if self.starting and self.goal < 3 * FIRST_LIMIT then
-      self.next_dip = 0 -- even the first round may have met a queue
-    end
-    self.starting = false
+    self:settle()
     return self:watch_plateau(reading, -room, margin)
   end
   local step = GAIN * math.max(room, 0)
-  if self.starting and (self.calm > 0 or margin > FLAT) then
+  if self.starting and excess < math.max(2.5 * margin, FIRST_DOUBT) then
     step = MOST_GROWTH
   elseif self.calm > 1 then
     step = math.min(step + 0.025 * 2 ^ math.min(self.calm, 8), MOST_GROWTH)
   else
-    self.starting = false
+    self:settle()
   end
   self.goal, self.plateau = math.max(self.goal, from * math.exp(step)), nil
 end
@@ -179,12 +198,15 @@ end
 function Latency:learn(reading)
   if not self.base then
     self.base, self.noise = reading.mean, reading.variance
-    self.doubt = reading.variance / reading.count
+    self.doubt = reading.variance / reading.count + FLAT ^ 2
   elseif self.resume then
     local share = reading.count / (reading.count + 2 * FEWEST_SAMPLES)
     self.noise = self.noise + (reading.variance - self.noise) * share
   end
-  self.noise = math.max(self.noise, (self.noise + reading.variance) / 2 - QUEUE_VARIANCE)
+  local unexplained = reading.variance - self:queue_variance(reading)
+  if unexplained > 2 * self.noise then
+    self.noise = (self.noise + unexplained) / 2
+  end
   local variance = self.noise / reading.count
 
   if self.resume then

@@ -5,7 +5,7 @@
 local fanout = require("fanout")
 
 local RESOLUTION = 0.0005 -- seconds, added so that the jitter of very short calls is no signal
-local ENOUGH = 0.9 -- of the calls; the rest count with the time that they have taken so far
+local ENOUGH = 0.9 -- of the calls; the rest count with their time so far, if that is longer
 local PATIENCE = 4 -- times `size` other calls may end before it stops waiting for its own
 
 ---@class fanout.adaptive.Ticket
@@ -82,9 +82,8 @@ end
 
 ---@private
 ---@param ticket fanout.adaptive.Ticket
----@param seconds number
-function Round:sample(ticket, seconds)
-  local value = Round.scale(seconds)
+---@param value number
+function Round:sample(ticket, value)
   self.count, self.sum, self.squares = self.count + 1, self.sum + value, self.squares + value ^ 2
   self.limits, self.running[ticket] = self.limits + self.running[ticket], nil
 end
@@ -94,7 +93,7 @@ end
 ---@return fanout.adaptive.Reading? if that completes the round
 function Round:leave(ticket, seconds)
   if self.running[ticket] then
-    self:sample(ticket, seconds)
+    self:sample(ticket, Round.scale(seconds))
   elseif self.entered == self.size then
     self.others = self.others + 1
   end
@@ -103,9 +102,10 @@ function Round:leave(ticket, seconds)
   elseif self.count < self.size * ENOUGH and self.others < self.size * PATIENCE then
     return nil
   end
+  local typical = self.count > 0 and self.sum / self.count or -math.huge
   for _, late in ipairs(self.order) do
     if self.running[late] then
-      self:sample(late, fanout.now() - late.started)
+      self:sample(late, math.max(Round.scale(fanout.now() - late.started), typical))
     end
   end
   local mean = self.sum / self.count
