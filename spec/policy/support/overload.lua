@@ -50,6 +50,7 @@ return function(make, opts)
   fanout.run(arrive_for, 3)
   requests, failed, latencies, latency = 0, 0, {}, 3 * LATENCY
   fanout.run(arrive_for, opts.seconds)
+  fanout.sleep(1) -- for the mirrors to finish what was abandoned
   table.sort(latencies)
   return { failed = failed / #latencies, requests = requests / #latencies, latencies = latencies }
 end
