@@ -16,6 +16,10 @@
 #define LUA_OK 0
 #endif
 
+#ifndef LUA_GCISRUNNING
+#define LUA_GCISRUNNING 9
+#endif
+
 /* Weak, so that plain Lua 5.1 loads the module far enough to be told that it is not supported. */
 /* NOLINTBEGIN(readability-redundant-declaration): LuaJIT's own headers have them, but not weak */
 LUA_API int lua_isyieldable(lua_State *L) __attribute__((weak));
@@ -92,5 +96,10 @@ static inline lua_State *fo_hooked_thread(lua_State *L) {
 #else
 #error "fanout needs Lua 5.4 or later, or LuaJIT 2.1"
 #endif
+
+/* False within a finalizer, and while the program has stopped the collector. */
+static inline bool fo_collector_running(lua_State *L) {
+  return lua_gc(L, LUA_GCISRUNNING, 0) == 1;
+}
 
 #endif

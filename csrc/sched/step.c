@@ -90,7 +90,8 @@ int fo_task_launch(lua_State *L, fo_task *task) {
 }
 
 bool fo_task_launch_direct(lua_State *L, fo_task *task) {
-  if (!task->role->is_direct || !task->role->is_direct(task))
+  /* Only the collector's state tells a finalizer's wait from the task's own. */
+  if (!task->role->is_direct || !task->role->is_direct(task) || !fo_collector_running(L))
     return false;
   fo_engine *engine = task->root->engine;
   int top = lua_gettop(L);

@@ -19,6 +19,8 @@ fo_task *fo_wait_prepare(lua_State *L, fo_engine *engine, const char *name) {
   }
   if (!task || !task->direct)
     engine->host->check_wait(L, engine, task, name);
+  else if (!fo_collector_running(L))
+    fo_misuse(L, "%s: " FO_CANNOT_YIELD, name);
   if (!task)
     task = &fo_root_spare(L, engine)->task;
   if (task->wait && !fo_wait_recover(task))

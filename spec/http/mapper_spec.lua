@@ -2,6 +2,7 @@
 local fanout = require("fanout")
 local http = require("fanout.http")
 local kit = require("spec.support.kit")
+local surface = require("spec.robust.surface")
 local wire = require("spec.support.wire")
 
 describe("http.get as a mapper", function()
@@ -24,6 +25,40 @@ describe("http.get as a mapper", function()
     kit.is_kind("status", outcomes[2].reason)
     kit.contains(outcomes[3].reason, "must be a string")
     kit.contains(outcomes[3].traceback, "in a task started by fanout.all_settled")
+  end)
+
+  it("does not take a finalizer's wait for its own", function()
+    local refused, again = 0, true
+    local function litter()
+      surface.on_collect(function()
+        refused = refused + (pcall(fanout.yield) and 0 or 1)
+        return again and litter()
+      end)
+    end
+    local urls = kit.range(3000)
+    for index = 1, #urls do
+      urls[index] = "nonsense " .. index
+    end
+    local answered = fanout.run(function()
+      for _ = 1, 200 do
+        litter()
+      end
+      local count = 0
+      repeat
+        count = count + fanout.each(urls, http.get, { on_failure = function() end })
+      until refused > 1000
+      again = false
+      kit.memory()
+      return count
+    end)
+    assert.equal(0, answered)
+  end)
+
+  it("works while the collector is stopped", function()
+    collectgarbage("stop")
+    local responses = fanout.all({ site:url({ body = "hello" }) }, http.get)
+    collectgarbage("restart")
+    assert.equal("hello", responses[1].body)
   end)
 
   it("shows in dump, and is aborted when it is cancelled", function()
