@@ -10,7 +10,6 @@
 #include "io/fs/fs.h"
 #include "io/net/tcp.h"
 #include "io/process/process.h"
-#include "io/token.h"
 #include "sched/host.h"
 #include "signal/signal.h"
 #include "task/channel.h"
@@ -25,7 +24,7 @@ static void (*const parts[])(lua_State *L, fo_engine *engine) = {
     fo_shield_open,      fo_defer_open,  fo_context_open, fo_channel_open,  fo_future_open,
     fo_spawn_open,       fo_signal_open, fo_pool_open,    fo_trace_open,    fo_dump_open,
     fo_combinators_open, fo_json_open,   fo_http_open,    fo_fs_open,       fo_tcp_open,
-    fo_process_open,     fo_token_open,
+    fo_process_open,
 };
 
 /* open(wrap_waiting, log_error, library_path, table_iterators) */
