@@ -376,6 +376,13 @@ describe("with lua_code_cache off", function()
             require("fanout").detach(require("fanout.http").get, "${UPSTREAM}/tag=${TAG},delay=0.01")
           }
         }
+        location = /stream {
+          content_by_lua_block {
+            local function on_done(_, _, err) ngx.log(ngx.WARN, "done: ", err.kind) end
+            local client = require("fanout.http").client({ on_done = on_done })
+            ngx.ctx.kept = assert(client:get("${UPSTREAM}/size=64,stall=body", { stream = true }))
+          }
+        }
       ]],
     })
   end)
@@ -403,6 +410,11 @@ describe("with lua_code_cache off", function()
     relay()
     upstream:release(tag)
     assert_relayed(answer())
+  end)
+
+  it("on_done hears of a stream that the handler left open", function()
+    host.get(web, "/stream")
+    await_log("done: aborted")
   end)
 
   it("a detached task outlives its request", function()

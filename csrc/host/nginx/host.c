@@ -43,6 +43,12 @@ static void enter(lua_State *L, fo_engine *engine) {
     fo_thread_refuse_stray(L, nginx);
 }
 
+/* ngx_lua knows nothing of a coroutine that was made behind its back, and cannot resume it. */
+static bool resumed_by_nginx(lua_State *L, const fo_nginx *nginx) {
+  const fo_ngx_coroutine *running = fo_ngx_running(&nginx->ngx, nginx->ngx.request_of(L));
+  return running && fo_ngx_thread(running) == L && lua_isyieldable(L);
+}
+
 /* A wait of no length asks nginx whether the phase may yield. */
 static bool phase_can_wait(lua_State *L, fo_nginx *nginx) {
   char *reason = NULL;
@@ -51,11 +57,7 @@ static bool phase_can_wait(lua_State *L, fo_nginx *nginx) {
   char error[128];
   size_t size = sizeof error;
   fo_ngx_request *request = nginx->ngx.request_of(L);
-  if (!request || nginx->ngx.semaphore_wait(request, nginx->probe, 0, error, &size) == FO_NGX_ERROR)
-    return false;
-  /* ngx_lua cannot resume a coroutine that was made behind its back. */
-  const fo_ngx_coroutine *running = fo_ngx_running(&nginx->ngx, request);
-  return running && fo_ngx_thread(running) == L;
+  return nginx->ngx.semaphore_wait(request, nginx->probe, 0, error, &size) != FO_NGX_ERROR;
 }
 
 static void check_wait(lua_State *L, fo_engine *engine, fo_task *task, const char *call) {
@@ -64,7 +66,7 @@ static void check_wait(lua_State *L, fo_engine *engine, fo_task *task, const cha
     fo_standalone_host.check_wait(L, engine, task, call);
   else if (task && !lua_isyieldable(L))
     fo_misuse(L, "%s: " FO_CANNOT_YIELD, call);
-  else if (!task && !(lua_isyieldable(L) && phase_can_wait(L, nginx)))
+  else if (!task && !(resumed_by_nginx(L, nginx) && phase_can_wait(L, nginx)))
     fo_misuse(L,
               "%s: cannot wait in this nginx phase, nor inside require, table.sort, gsub or a "
               "finalizer; start the work with fanout.detach",
@@ -148,7 +150,7 @@ static fo_link *request_resources(lua_State *L, fo_engine *engine) {
 
 static void error_made(lua_State *L, fo_engine *engine) {
   fo_nginx *nginx = fo_nginx_of(engine);
-  if (!nginx->ngx.request_of(L) || !lua_isyieldable(L) || fo_nginx_attach(nginx) != 0)
+  if (!resumed_by_nginx(L, nginx) || fo_nginx_attach(nginx) != 0)
     return;
   /* A task's errors are caught, and its root's driver is noted if one gets that far. */
   if (!fo_task_current(L, engine))

@@ -68,6 +68,11 @@ static void forget(fo_request_record *record) {
   record->nginx = NULL;
 }
 
+static int flush(lua_State *L) {
+  fo_flush(L, fo_engine_of(L));
+  return 0;
+}
+
 static void request_ended(void *data) {
   fo_request_record *record = data;
   fo_nginx *nginx = record->nginx;
@@ -76,6 +81,10 @@ static void request_ended(void *data) {
     explain_death(record);
     while (!fo_list_empty(&record->executors))
       fo_executor_orphan(FO_CONTAINER(record->executors.next, fo_executor, link));
+    /* Closing a stream queues its hook, and with lua_code_cache off no turn follows. */
+    fo_resources_close(&record->resources);
+    if (fo_callbacks_due(nginx->engine))
+      fo_nginx_call(nginx, record, record->context, flush, NULL);
     fo_executors_retry_timers(record);
     forget(record);
     if (held)
