@@ -35,6 +35,18 @@ local function leader_of(job)
   return leader, least
 end
 
+---Equal rate limits send equal bursts, and then the copy that began first is ahead.
+---@param copy fanout.download.Copy
+---@param other fanout.download.Copy
+---@return boolean
+local function is_ahead(copy, other)
+  if copy.have.count ~= other.have.count then
+    return copy.have.count > other.have.count
+  end
+  local first, second = copy.transfers[1], other.transfers[1]
+  return first ~= nil and second ~= nil and first.started < second.started
+end
+
 ---Whether a transfer that races the leader has lost. One that is ahead in bytes is kept unless it is
 ---much slower, since a rate limit often lets the first bytes through at full speed; and while it is
 ---stalled, since that costs nothing and may pass.
@@ -51,7 +63,7 @@ local function has_lost(job, transfer, leader, least)
   local tried = fanout.now() - transfer.started >= math.min(least * TRIAL_SHARE, LONGEST_TRIAL)
   if copy == leader then
     return tried and speed.time_for(transfer, shares.size(job, copy) - transfer.at) > least
-  elseif copy and copy.have.count > leader.have.count then
+  elseif copy and is_ahead(copy, leader) then
     return not speed.is_stalled(transfer) and shares.time_left(job, copy) > MUCH * least
   end
   return tried
