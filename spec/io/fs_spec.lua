@@ -310,6 +310,47 @@ describe("fs", function()
       assert.same({}, process.list(dir))
     end)
 
+    it(
+      "uses hidden names where files cannot be unnamed, and clears up after a kill #standalone",
+      function()
+        local build = process.tmpdir()
+        finally(function()
+          process.remove(build)
+        end)
+        local library = build .. "/preloaded.so"
+        process.check({
+          "cc",
+          "-D_GNU_SOURCE",
+          "-shared",
+          "-fPIC",
+          "-o",
+          library,
+          "spec/io/support/no_unnamed_files.c",
+        })
+        local env = {
+          LD_PRELOAD = library,
+          ASAN_OPTIONS = (os.getenv("ASAN_OPTIONS") or "") .. ":verify_asan_link_order=0",
+        }
+        local killed = ("local fs = require('fanout.fs') local a, b = fs.create(%q), fs.create(%q)"):format(
+          path,
+          path
+        )
+        process.run(
+          { os.getenv("FANOUT_LUA"), "-e", killed .. " os.execute('kill -KILL $PPID')" },
+          { env = env }
+        )
+        assert.equal(2, #process.list(dir))
+        local source = [[
+        assert(fanout.fs.create(path)):close()
+        assert(fanout.each(kit.range(20), function()
+          return fanout.fs.write(path, "new")
+        end))
+      ]]
+        isolated.run(source, { path = path }, { env = env })
+        assert.same({ "new", { "file" } }, { process.read(path), process.list(dir) })
+      end
+    )
+
     it("raises for a bad option or offset", function()
       kit.misuse(function()
         fs.create(path, { keep = "/../other" })
