@@ -9,7 +9,7 @@ source = { url = "git+file:///path/to/fanout" }
 description = {
   summary = "Concurrent calls with limits, deadlines and cancellation",
   detailed = [[
-    Tasks, combinators, pools, abort signals and an HTTP client on libuv and libcurl,
+    Tasks, combinators, pools, abort signals, an HTTP client and JSON, on libuv and libcurl,
     for Lua 5.4, LuaJIT and OpenResty.
   ]],
   license = "MIT",

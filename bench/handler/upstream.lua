@@ -5,6 +5,7 @@ local cjson = require("cjson")
 local documents = require("bench.json.documents")
 local origin = require("bench.harness.origin")
 local process = require("bench.harness.process")
+local same = require("spec.support.same_json")
 
 local upstream = {}
 
@@ -63,18 +64,6 @@ function upstream.start(page)
   end
   local prefix = ("%s/%s/%d/"):format(base, page.gzip and "gzip" or "plain", page.kilobytes)
   return server, prefix, documents.variety(page.kilobytes)
-end
-
-local function same(a, b)
-  if type(a) ~= "table" or type(b) ~= "table" then
-    return a == b
-  end
-  for key in pairs(a) do
-    if not same(a[key], b[key]) then
-      return false
-    end
-  end
-  return true
 end
 
 ---Raises unless `body` is what the first documents make.

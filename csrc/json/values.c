@@ -152,8 +152,10 @@ static double compare(lua_State *L) {
   double sign = *a == '-' ? -1 : 1;
   if ((*a == '-') != (*b == '-'))
     return sign;
-  double longer = (double)strlen(a) - (double)strlen(b);
-  return sign * (longer != 0 ? longer : strcmp(a, b));
+  if (strlen(a) != strlen(b))
+    return strlen(a) > strlen(b) ? sign : -sign;
+  int order = strcmp(a, b);
+  return sign * order;
 }
 
 static int big_lt(lua_State *L) {

@@ -36,7 +36,9 @@ local function stall_after_headers()
 end
 
 local function show_headers()
-  ngx.print(json.encode({ trace = ngx.var.http_traceparent, deadline = ngx.var.http_x_deadline_ms }))
+  ngx.print(
+    json.encode({ trace = ngx.var.http_traceparent, deadline = ngx.var.http_x_deadline_ms })
+  )
 end
 
 local replies = {

@@ -2,7 +2,7 @@ local process = require("spec.support.process")
 local server = require("spec.support.server")
 
 local INTERPRETERS = { ["5.4"] = "lua5.4", ["5.1"] = "luajit" }
-local DEVELOPMENT, RELEASE = "fanout-scm-1.rockspec", "fanout-0.1.0-1.rockspec"
+local DEVELOPMENT, RELEASE = "fanout-scm-1.rockspec", "fanout-0.2.0-1.rockspec"
 
 describe("the rock", function()
   local upstream, dir, clone, tree
@@ -63,7 +63,7 @@ describe("the rock", function()
     process.check(
       [[
         export GIT_CONFIG_GLOBAL=/dev/null
-        git add . && git -c user.name=spec -c user.email= commit --message=spec && git tag v0.1.0
+        git add . && git -c user.name=spec -c user.email= commit --message=spec && git tag v0.2.0
       ]],
       { cwd = clone }
     )
@@ -99,7 +99,7 @@ describe("the rock", function()
     finally(function()
       process.check({ "mv", clone .. ".away", clone })
     end)
-    luarocks(dir, "5.4", "install", "fanout-0.1.0-1.src.rock")
+    luarocks(dir, "5.4", "install", "fanout-0.2.0-1.src.rock")
     assert_example_runs("5.4")
   end)
 

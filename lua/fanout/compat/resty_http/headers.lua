@@ -7,6 +7,10 @@ local headers = {}
 
 local lower = string.lower
 
+local new_table = jit and require("table.new") or function()
+  return {}
+end
+
 ---@param fields table
 ---@param name any
 ---@return string? name as the table spells it
@@ -43,14 +47,19 @@ function headers.new()
 end
 
 ---@param list string[] names and values in turn
+---@param joined? table the same by lower-case name, in which one that came once has its own value
 ---@return fanout.compat.Headers
-function headers.from_list(list)
-  local fields, spellings = {}, {}
+function headers.from_list(list, joined)
+  local fields = new_table(0, #list / 2)
+  local spellings
   for index = 1, #list, 2 do
     local name, value = list[index], list[index + 1]
     local folded = lower(name)
-    local first = spellings[folded]
-    if not first then
+    local first = spellings and spellings[folded]
+    if joined and joined[folded] == value then
+      fields[name] = value
+    elseif not first then
+      spellings = spellings or {}
       spellings[folded], fields[name] = name, value
     elseif type(fields[first]) == "table" then
       table.insert(fields[first], value)

@@ -89,12 +89,12 @@ local function reader_of(client, res, is_chunked)
   end
 end
 
----@param self fanout.compat.RestyResponse|{ trailers: fun(): string[]? }
+---@param self fanout.compat.RestyResponse|{ trailers?: fun(): string[]? }
 local function read_trailers(self)
   if not self.headers.Trailer then
     return nil, "no trailers"
   end
-  for name, value in pairs(headers.from_list(self.trailers() or {})) do
+  for name, value in pairs(headers.from_list(self.trailers and self.trailers() or {})) do
     self.headers[name] = self.headers[name] or value
   end
 end
@@ -104,7 +104,7 @@ end
 ---@param res fanout.http.Response
 ---@return fanout.compat.RestyResponse
 function response.new(client, method, res)
-  local status, fields = res.status, headers.from_list(res.raw_headers)
+  local status, fields = res.status, headers.from_list(res.raw_headers, res.headers)
   local made = {
     status = status,
     reason = res.reason,
@@ -114,9 +114,8 @@ function response.new(client, method, res)
     body_reader = nothing,
     read_body = read_body,
     read_trailers = read_trailers,
-    trailers = nothing,
   }
-  if res.headers.trailer then
+  if rawget(res.headers, "trailer") then
     function made.trailers()
       return res.raw_trailers
     end

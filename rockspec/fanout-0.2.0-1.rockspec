@@ -1,15 +1,15 @@
 rockspec_format = "3.0"
 package = "fanout"
-version = "0.1.0-1"
+version = "0.2.0-1"
 
 -- `luarocks make` builds the checkout and ignores this. For `luarocks pack` or `luarocks install`,
 -- put the address of your clone here.
-source = { url = "git+file:///path/to/fanout", tag = "v0.1.0" }
+source = { url = "git+file:///path/to/fanout", tag = "v0.2.0" }
 
 description = {
   summary = "Concurrent calls with limits, deadlines and cancellation",
   detailed = [[
-    Tasks, combinators, pools, abort signals and an HTTP client on libuv and libcurl,
+    Tasks, combinators, pools, abort signals, an HTTP client and JSON, on libuv and libcurl,
     for Lua 5.4, LuaJIT and OpenResty.
   ]],
   license = "MIT",
