@@ -3,6 +3,7 @@
 enum {
   LARGEST_RESERVATION = 8 << 20, /* on the server's word */
   DECODED_PIECE = 16 << 10,
+  DECODED_SLICE = 1 << 20,  /* the most at a time, since decoding holds the loop */
   LARGEST_BATCH = 256 << 10 /* of input that waits for its end, to be decoded in one go */
 };
 
@@ -28,7 +29,7 @@ static fo_body_status commit(fo_body *body, size_t size) {
 
 static fo_body_status decode_at_once(fo_body *body) {
   size_t size = fo_decoder_guess(body->decoder);
-  char *room = size && size <= LARGEST_RESERVATION ? reserve(body, size) : NULL;
+  char *room = size && size <= (size_t)2 * DECODED_SLICE ? reserve(body, size) : NULL;
   if (!room || !fo_decoder_read_all(body->decoder, room, size))
     return FO_BODY_OK;
   body->backlog = 0;
@@ -39,7 +40,8 @@ fo_body_status fo_body_decode(fo_body *body, bool ended) {
   fo_body_status status = FO_BODY_OK;
   if (body->backlog && ended && !body->window)
     status = decode_at_once(body);
-  while (!status && body->backlog && !fo_body_full(body)) {
+  int64_t last = body->size + DECODED_SLICE;
+  while (!status && body->backlog && !fo_body_full(body) && body->size < last) {
     size_t size = DECODED_PIECE;
     char *room = reserve(body, size);
     if (!room)
@@ -65,8 +67,9 @@ fo_body_status fo_body_take(fo_body *body, const char *bytes, size_t size) {
   }
   if (!fo_decoder_write(body->decoder, bytes, size))
     return FO_BODY_NO_MEMORY;
+  bool waits = fo_body_lags(body);
   body->backlog += size;
-  bool waits = !body->window && !body->size && body->backlog <= LARGEST_BATCH;
+  waits |= !body->window && !body->size && body->backlog <= LARGEST_BATCH;
   return waits ? FO_BODY_OK : fo_body_decode(body, false);
 }
 

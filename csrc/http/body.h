@@ -38,8 +38,13 @@ static inline bool fo_body_full(const fo_body *body) {
   return body->window && fo_bytes_size(&body->bytes) >= body->window;
 }
 
-/* Decodes what has been taken, until there is no backlog or the body is full. Once the input has
- * `ended`, it must decode to a whole body. */
+/* Whether its owner has to call fo_body_decode again, without waiting for input or for a read. */
+static inline bool fo_body_lags(const fo_body *body) {
+  return body->backlog && body->size && !fo_body_full(body);
+}
+
+/* Decodes what has been taken, until there is no backlog, or the body is full or lags. Once the
+ * input has `ended`, it must decode to a whole body. */
 fo_body_status fo_body_decode(fo_body *body, bool ended);
 
 /* Frees the decoder. What has been decoded stays. */

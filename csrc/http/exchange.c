@@ -43,6 +43,7 @@ static void stop_transfer(fo_exchange *exchange) {
 void fo_exchange_stop(fo_exchange *exchange) {
   stop_transfer(exchange);
   fo_timer_stop(exchange->engine, &exchange->deadline);
+  fo_timer_stop(exchange->engine, &exchange->catch_up);
   fo_body_stop(&exchange->body);
 }
 
@@ -130,9 +131,18 @@ static void on_deadline(fo_engine *engine, fo_timer *timer) {
   time_out(exchange, exchange->rules.timeout, "");
 }
 
-void fo_exchange_keep_deadline(fo_exchange *exchange) {
+static void start_deadline(fo_exchange *exchange) {
   fo_timer_start(exchange->engine, &exchange->deadline,
                  fo_after(exchange->started_at, exchange->rules.timeout), on_deadline);
+}
+
+void fo_exchange_keep_deadline(fo_exchange *exchange, bool kept) {
+  if (exchange->state != FO_EXCHANGE_DONE)
+    return;
+  if (kept)
+    start_deadline(exchange);
+  else
+    fo_timer_stop(exchange->engine, &exchange->deadline);
 }
 
 static void on_connect_timeout(fo_engine *engine, fo_timer *timer) {
@@ -333,12 +343,24 @@ static fo_intake on_line(fo_transfer *transfer, const char *line, size_t size) {
   return note_no_memory(exchange);
 }
 
+static void on_catch_up(fo_engine *engine, fo_timer *timer) {
+  (void)engine;
+  fo_exchange_resume(FO_CONTAINER(timer, fo_exchange, catch_up));
+}
+
+static void catch_up_soon(fo_exchange *exchange) {
+  if (fo_body_lags(&exchange->body) && !fo_timer_armed(&exchange->catch_up))
+    fo_timer_start(exchange->engine, &exchange->catch_up, fo_now(exchange->engine), on_catch_up);
+}
+
 static fo_intake on_data(fo_transfer *transfer, const char *bytes, size_t size) {
   fo_exchange *exchange = exchange_of(transfer);
   if (!exchange->verdict)
     return note(exchange, FO_HTTP_FAILURE_NETWORK, "the response has no complete head");
   note_activity(exchange);
   fo_intake intake = note_body(exchange, fo_body_take(&exchange->body, bytes, size));
+  if (intake == FO_TAKEN)
+    catch_up_soon(exchange);
   if (exchange->window)
     exchange->changed(exchange);
   return intake;
@@ -373,6 +395,7 @@ void fo_exchange_resume(fo_exchange *exchange) {
       check_digest(exchange);
     finish(exchange);
   }
+  catch_up_soon(exchange);
 }
 
 void fo_exchange_reject(fo_exchange *exchange) {
@@ -407,6 +430,8 @@ static void on_ended(fo_transfer *transfer, const fo_transfer_end *outcome) {
     follow(exchange);
   } else {
     exchange->state = FO_EXCHANGE_DECODING;
+    if (!exchange->window) /* the answer has come, and max_body bounds its decoding */
+      fo_timer_stop(exchange->engine, &exchange->deadline);
     fo_exchange_resume(exchange);
   }
 }
@@ -448,7 +473,7 @@ void fo_exchange_start(fo_exchange *exchange) {
   assert(exchange->state == FO_EXCHANGE_NEW);
   exchange->request.paced = exchange->window > 0;
   exchange->started_at = fo_now(exchange->engine);
-  fo_exchange_keep_deadline(exchange);
+  start_deadline(exchange);
   send_request(exchange, exchange->started_at);
 }
 

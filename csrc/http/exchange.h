@@ -78,7 +78,8 @@ struct fo_exchange {
   fo_hop *hops; /* the latest first */
   int64_t hop_count;
   fo_timer deadline;
-  fo_timer stall; /* guards the connect, then the gaps between bytes, or an unwanted body */
+  fo_timer catch_up; /* for a body that lags */
+  fo_timer stall;    /* guards the connect, then the gaps between bytes, or an unwanted body */
   fo_time started_at, sent_at, active_at;
   int64_t uploaded;
   bool decoded;    /* so that some of the head describes another body */
@@ -99,8 +100,8 @@ void fo_exchange_free(fo_exchange *exchange);
 void fo_exchange_abort(fo_exchange *exchange);
 
 /* The timeout ends with the response, so that an answer that has come stays one. This starts it
- * again, for work on the response that it is to cover. */
-void fo_exchange_keep_deadline(fo_exchange *exchange);
+ * again, or stops it, around work on the response that it is to cover. */
+void fo_exchange_keep_deadline(fo_exchange *exchange, bool kept);
 
 /* A stream's idle timeout runs only while it has a reader. */
 void fo_exchange_attend(fo_exchange *exchange, bool attended);

@@ -369,7 +369,10 @@ static void show(fo_slice text, fo_slice hidden, char *out, size_t room) {
     if (shown && *next == '#')
       break;
     if (*next == (place == PATH ? '?' : '&')) {
-      place = NAME;
+      /* An item without a name may be a token. */
+      fo_slice rest = {next + 1, (size_t)(text.at + text.size - next - 1)};
+      fo_slice item = take_until(&rest, "&#");
+      place = memchr(item.at, '=', item.size) ? NAME : VALUE;
     } else if (place == NAME && *next == '=') {
       place = VALUE;
     } else if (place == VALUE || place == REST_OF_VALUE) {

@@ -35,6 +35,7 @@ static bool decode(const fo_head *head, const char *in, size_t size, size_t piec
 static void check_short_cut(const fo_head *head, const char *in, size_t size) {
   fo_decoder *decoder = NULL;
   fo_decoder_new(head, &decoder);
+  assert(decoder);
   fo_decoder_write(decoder, in, size);
   size_t guess = fo_decoder_guess(decoder);
   fo_bytes quick = {0};

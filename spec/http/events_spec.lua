@@ -165,6 +165,12 @@ describe("a stream's", function()
       end
     end)
 
+    on_virtual_time("that have all come are kept past the timeout, after `verify` too", function()
+      local res = open({ { body = "whole" } }, { timeout = 2, verify = kit.after(1, true) })
+      fanout.sleep(5)
+      assert.equal("whole", wire.drain(res))
+    end)
+
     on_virtual_time("make one body for a plain call", function()
       testing.http({ [URL] = { delay = 1, chunks = { { body = "a" }, { delay = 1, body = "b" } } } })
       local res = assert(http.get(URL))

@@ -217,6 +217,29 @@ describe("an HTTP response", function()
       assert.same({ "text", {} }, { res.body, res.headers })
     end)
 
+    it("is decoded in slices, between which other tasks run", function()
+      local size, turns = 16 * 1024 * 1024, 0
+      local packed = process.read((select(2, site:compressed("gzip", size))))
+      local res = kit.run(function()
+        require("fanout.testing").http({
+          ["*"] = { body = packed, headers = { ["Content-Encoding"] = "gzip" } },
+        })
+        return fanout.race({
+          function()
+            return http.get(site:url())
+          end,
+          function()
+            repeat
+              fanout.sleep(0)
+              turns = turns + 1
+            until turns == 1000
+          end,
+        })
+      end)
+      assert.is_true(res.body == server.bytes(size) and turns >= 8)
+      assert.equal(size, #assert(http.get((site:compressed("gzip", size)))).body)
+    end)
+
     it("may be empty although it names a coding", function()
       local headers = "Content-Encoding: gzip"
       assert.equal("", assert(http.head(site:url({ size = 10, headers = headers }))).body)

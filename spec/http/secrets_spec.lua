@@ -163,7 +163,7 @@ describe("a secret", function()
 
     it("is hidden by http.redact, which takes any text", function()
       local cases = {
-        ["https://u:p@a.test/@me?k=v&flag&e=&l=a=b#token"] = "https://a.test/@me?k=***&flag&e=&l=***",
+        ["https://u:p@a.test/@me?k=v&flag&e=&l=a=b#token"] = "https://a.test/@me?k=***&***&e=&l=***",
         ["http://u:se/cret@a.test/x"] = "http://a.test/x",
         ["/path?k=v"] = "/path?k=***",
         ["bad url?k=me@secret"] = "***",

@@ -248,8 +248,8 @@ static const fo_wait_kind *begin_stopped(fo_call *call, fo_task *task) {
   (void)task;
   if (call->watch.signal && fo_signal_aborted(call->watch.signal))
     fo_exchange_abort(&call->exchange);
-  else if (call->exchange.state == FO_EXCHANGE_DONE)
-    fo_exchange_keep_deadline(&call->exchange);
+  else
+    fo_exchange_keep_deadline(&call->exchange, true);
   return &stop_wait;
 }
 

@@ -154,6 +154,8 @@ void fo_call_unwait(void *waiter) {
     fo_call_close(call);
   else if (reading)
     fo_exchange_attend(&call->exchange, false);
+  else if (released == &call->waiters[FO_FOR_STOP])
+    fo_exchange_keep_deadline(&call->exchange, false);
 }
 
 /* An answer that has come stays one, unless there is more to do with it. */

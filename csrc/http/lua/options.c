@@ -263,6 +263,7 @@ static bool copy_headers(lua_State *L, int list, fo_request *request, fo_refusal
   int count = list ? (int)lua_rawlen(L, list) : 0;
   for (int i = 1; i < count; i += 2) {
     fo_slice name = item_of(L, list, i);
+    assert(name.at);
     const char *problem = fo_request_add_header(request, name, item_of(L, list, i + 1));
     /* A whole header line given as a name may hold a secret after its colon. */
     if (problem)
