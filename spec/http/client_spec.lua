@@ -63,6 +63,13 @@ describe("HTTP", function()
       assert.same({ "1", "old" }, { seen["x-kept"], seen["x-changed"], seen["x-added"] })
     end)
 
+    it("leaves out of its query the names that a URL has", function()
+      local client =
+        http.client({ base_url = site:url(), query = { page = 1, key = "k", ["a[b]"] = 1 } })
+      assert(client:get(site:url() .. "?page=2&a[b]=2&monkey=3"))
+      assert.equal("page=2&a[b]=2&monkey=3&key=k", site:last().query)
+    end)
+
     it("applies its other defaults unless the call has its own", function()
       local client = http.client({ accept = true, max_body = 5 })
       assert.equal(500, assert(client:get(site:url({ status = 500 }))).status)

@@ -31,6 +31,16 @@ describe("a client's", function()
       kit.contains(request.head, "X-New: 2")
     end)
 
+    it("may change the call's timeout", function()
+      local api = http.client({
+        timeout = 10,
+        on_request = function(req)
+          req.timeout = req.timeout / 200
+        end,
+      })
+      assert.equal(0.05, kit.fails("timeout", api:get(site:url({ stall = "head" }))).timeout)
+    end)
+
     it("fails the call when it returns a failure or raises", function()
       assert.same(
         { nil, "no token" },

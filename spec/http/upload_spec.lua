@@ -159,6 +159,24 @@ describe("an upload", function()
       assert_incomplete()
     end)
 
+    it("is not sent empty, or in part, by a later call", function()
+      local body = reader("all")
+      kit.fails("status", http.put(site:url({ status = 401 }), { body = body }))
+      site:retag()
+      kit.fails("invalid", http.put(site:url(), { body = body }))
+      body = reader("first", kit.after(60), "rest")
+      kit.fails("timeout", http.put(site:url(), { body = body, timeout = 0.5 }))
+      kit.fails("invalid", http.put(site:url(), { body = body }))
+      assert.equal(0, site:meet({ active = 0 }).answered)
+    end)
+
+    it("may be a function that starts again by itself", function()
+      local body = reader("one", nil, "two")
+      for _, text in ipairs({ "one", "two" }) do
+        assert.equal(text, assert(http.put(site:url({ echo = true }), { body = body })).body)
+      end
+    end)
+
     it("is left unread, and may be retried, when there is no connection", function()
       local url = site:another({ refuse = true }).origin
       assert.is_true(kit.fails("connect", http.post(url, { body = kit.never })).retryable)

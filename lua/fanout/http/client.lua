@@ -2,6 +2,7 @@
 local bodies = require("fanout.http.body")
 local call = require("fanout.http.call")
 local check = require("fanout.check")
+local encode = require("fanout.http.encode")
 local engine = require("fanout.internal.engine")
 local hooks = require("fanout.http.hooks")
 local options = require("fanout.http.options")
@@ -104,6 +105,9 @@ end
 local function send(self, name, method, url, opts, path)
   local whole, kinship, err = locate(self, name, url)
   local merged = self.defaults[kinship]
+  if type(merged.query) == "table" and url:find("?", 1, true) then
+    merged = merge(merged, { query = encode.absent_from(url, merged.query) })
+  end
   if opts ~= nil or path or self.hooks then
     merged = apply_defaults(merged, options.copy(name, opts))
   end

@@ -54,6 +54,25 @@ function encode.fields(name, what, fields)
   return table.concat(parts, "&")
 end
 
+--- The fields whose names are not in the URL's own query.
+---@param url string
+---@param fields table<string, any>
+---@return table<string, any>
+function encode.absent_from(url, fields)
+  local query, absent = "&" .. (url:match("%?([^#]*)") or ""), {}
+  for key, value in pairs(fields) do
+    if
+      not (
+        query:find("&" .. escape("", "", key) .. "=", 1, true)
+        or query:find("&" .. key .. "=", 1, true)
+      )
+    then
+      absent[key] = value
+    end
+  end
+  return absent
+end
+
 --- Adds to the URL's own query. A string is taken as encoded already.
 ---@param name string
 ---@param url string

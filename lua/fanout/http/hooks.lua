@@ -12,6 +12,7 @@ local native = engine.http
 ---@field method string
 ---@field url string with its query
 ---@field headers fanout.http.Headers lower-case names; reading and writing ignore case
+---@field timeout? number the call's option
 ---@field [string] any
 
 ---@class fanout.http.Hooks
@@ -81,6 +82,7 @@ local function send(set, hooked, req, spellings, hook)
     end
   end
   hooked.opts.headers = close_headers(req.headers, spellings, hooked.trusted)
+  hooked.opts.timeout = req.timeout
   return hooked.send(req.method, req.url, hooked.opts)
 end
 
@@ -114,6 +116,7 @@ function hooks.run(set, name, hooked)
     method = hooked.method:upper(),
     url = encode.query(name, hooked.url, opts.query),
     headers = open_headers(opts.headers, spellings),
+    timeout = opts.timeout,
   }
   opts.query = nil
   local on_done = set.on_done

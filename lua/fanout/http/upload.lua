@@ -8,6 +8,7 @@ local fs = require("fanout.fs")
 ---@field file? fanout.fs.File
 ---@field ahead? string a piece that has been read and not yet sent
 ---@field count integer bytes so far
+---@field used? "midway"|"ended" how an earlier call left its reader
 
 ---@class fanout.http.Upload
 ---@field package name string
@@ -17,9 +18,22 @@ Upload.__index = Upload
 
 local IDLE_TIMEOUT = 30
 
---- Readers that failed midway. Their own error may invite a retry, which would send the rest of the
---- body as if it were the whole.
-local spoiled = setmetatable({}, { __mode = "k" })
+--- How the last call left each reader that gave it bytes. Whoever tries again with the same reader
+--- would send only the rest of the body, or none of it, as if that were the whole.
+---@type table<any, "midway"|"ended">
+local used = setmetatable({}, { __mode = "k" })
+
+--- Notes a reader's piece or its end, and returns false for an end that cannot be trusted.
+---@param input fanout.http.Input
+---@param piece string?
+local function note_use(input, piece)
+  local reader = input.source.reader
+  if reader and (input.count > 0 or input.used) then
+    used[reader] = piece and "midway" or "ended"
+  end
+  local partial = input.used == "midway" or (input.used and input.count == 0)
+  return piece or input.source.size or not partial
+end
 
 local function close_file(input)
   if input.file then
@@ -66,15 +80,17 @@ local function next_piece(name, input)
     piece, err = read_file(input)
   end
   if not piece and err ~= nil then
-    if source.reader and input.count > 0 then
-      spoiled[source.reader] = true
-    end
     return nil, err
   elseif piece and type(piece) ~= "string" then
     engine.expected(piece, name, "a piece of the body", "a string")
   end
   input.count = input.count + #(piece or "")
-  if source.size and (input.count > source.size or (not piece and input.count < source.size)) then
+  if not note_use(input, piece) then
+    local message = "the body's reader was used by an earlier call, and cannot start again"
+    return nil, fanout.error("invalid", message, { retryable = false })
+  elseif
+    source.size and (input.count > source.size or (not piece and input.count < source.size))
+  then
     return nil, wrong_size(source, input.count)
   elseif not piece then
     close_file(input)
@@ -98,10 +114,7 @@ end
 
 local function prepare(name, input)
   local source, err = input.source, nil
-  if spoiled[source.reader or false] then
-    local message = "the body's reader failed midway in an earlier call, and cannot start again"
-    return fanout.error("invalid", message, { retryable = false })
-  elseif source.file then
+  if source.file then
     input.file, err = fs.open(source.file)
     source.size = input.file and input.file.size
     -- What is not a plain file can be read only once.
@@ -176,7 +189,7 @@ end
 function Upload.new(name, sources)
   local inputs = {}
   for index, source in ipairs(sources) do
-    inputs[index] = { source = source, count = 0 }
+    inputs[index] = { source = source, count = 0, used = used[source.reader or false] }
   end
   return setmetatable({ name = name, inputs = inputs }, Upload)
 end
