@@ -48,6 +48,8 @@ struct fo_host {
   /* A waiting function is about to be called. */
   void (*enter)(lua_State *L, fo_engine *engine);
 
+  /* The next three are called for a root that has a `host_state`, and go together. */
+
   /* The root's queue is no longer empty, or the root has ended. */
   void (*ready)(fo_root *root);
 
