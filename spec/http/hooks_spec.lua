@@ -126,7 +126,7 @@ describe("a client's", function()
       assert.same({ "200", "200network", "200" }, heard())
     end)
 
-    it("hears of a stream that its task's end closes", function()
+    it("hears of a stream that closes with its task, or with the outermost run", function()
       fanout.run(function()
         fanout.run(function()
           return nil, open()

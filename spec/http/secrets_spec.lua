@@ -59,6 +59,14 @@ describe("a secret", function()
       end
     end)
 
+    it("in base_url goes with a whole URL of its own origin alone", function()
+      local api = http.client({ base_url = site:url():gsub("//", "//a:b@") })
+      assert(api:get(site:url()))
+      assert.equal("Basic YTpi", site:last().headers.authorization)
+      assert(api:get(site:url({}, site:another())))
+      assert.is_nil(site:last().headers.authorization)
+    end)
+
     it("is replaced there by what the call itself gives", function()
       local opts = { headers = { Authorization = "theirs" }, query = { page = 2 } }
       assert(client(site:url()):get(site:url({}, site:another()), opts))

@@ -93,8 +93,10 @@ local function locate(self, name, url)
     return url, "same"
   end
   local kinship = native.kinship(base, url)
-  if kinship then
+  if kinship == "other" then
     return url, kinship
+  elseif kinship then
+    return native.resolve(base, url), kinship -- which adds the base's credentials
   end
   local joined, err = native.join(base, url)
   return joined, "same", err
