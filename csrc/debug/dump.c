@@ -58,7 +58,10 @@ static void add_task(lua_State *L, luaL_Buffer *buffer, fo_task *task, int depth
 static void add_tree(lua_State *L, luaL_Buffer *buffer, fo_task *top) {
   int depth = 0;
   for (fo_task *task = top; task;) {
-    add_task(L, buffer, task, depth);
+    if (task == top && !top->wait && !fo_list_empty(&top->children))
+      luaL_addstring(buffer, "detached:\n");
+    else
+      add_task(L, buffer, task, depth);
     fo_task *next = fo_task_next(top, task, true);
     for (depth++; next && task != next->parent; task = task->parent)
       depth--;

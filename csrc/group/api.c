@@ -296,7 +296,7 @@ static int with_context(lua_State *L) {
   lua_replace(L, 2);
   fo_group *group = single(L, call, 3);
   group->context = fo_ref_take(L, group->engine, 2);
-  return park_run(L, group);
+  return fo_group_park(L, group, FO_NO_CUTOFF);
 }
 
 int fo_pool_run(lua_State *L) {

@@ -17,7 +17,8 @@ typedef struct fo_poller {
   void *owner;
 } fo_poller;
 
-/* Returns 0 and takes the descriptor, or returns a libuv error and leaves it to the caller. */
+/* Makes the descriptor non-blocking for good. Returns 0 or a libuv error: UV_EEXIST if it has a
+ * poller already, UV_EPERM for a regular file. */
 int fo_poller_new(uv_loop_t *loop, int descriptor, fo_poller_callback *ready, void *owner,
                   fo_poller **made);
 

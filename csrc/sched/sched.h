@@ -55,7 +55,7 @@ typedef struct fo_wait_kind {
    * after `collect`, at the moment of cancellation, or when the request or the Lua state dies. */
   void (*release)(void *subject);
 
-  /* Optional: writes more about the subject than `name` says, as snprintf does. */
+  /* Optional: writes a fuller text to show in place of `name`, as snprintf does. */
   void (*describe)(void *subject, char *text, size_t size);
 
   /* Optional, for work that cannot stop at once: cancellation calls this, perhaps more than once,

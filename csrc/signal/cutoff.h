@@ -1,4 +1,12 @@
-/* A cutoff: the `timeout` and the `signal` that may end a call early. */
+/* A cutoff: the `timeout` and the `signal` that may end a call early. A wait uses one like this:
+ *
+ *   before fo_wait_prepare:  options = fo_check_cutoff_table(L, 2, name);
+ *   after it:                if (fo_cutoff_passed(L, options)) return fo_return_failure(L);
+ *   before fo_wait_park:     fo_cutoff_start(L, engine, &self->cutoff, options, fire);
+ *   in `fire`:               fo_wait_complete
+ *   when the work is done:   fo_cutoff_disarm, fo_wait_complete
+ *   in `collect`:            unless its state is FO_CUTOFF_PENDING, fo_cutoff_push_error
+ *   in `release`:            fo_cutoff_stop */
 #ifndef FO_CUTOFF_H
 #define FO_CUTOFF_H
 

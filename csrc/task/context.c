@@ -28,44 +28,6 @@ void fo_context_push_extended(lua_State *L, fo_engine *engine) {
   lua_rawset(L, copy);
 }
 
-/* A userdata that anchors itself, so that one which is never called goes with the Lua state. */
-struct fo_posted {
-  fo_callback callback;
-  fo_engine *engine;
-  fo_ref self, function, context;
-};
-
-void fo_posted_drop(fo_posted *posted) {
-  FO_REFS_DROP(posted->engine, &posted->function, &posted->context, &posted->self);
-}
-
-static void call_posted(lua_State *L, fo_callback *callback) {
-  fo_posted *posted = FO_CONTAINER(callback, fo_posted, callback);
-  fo_ref_push(L, posted->function);
-  fo_failure *failure = fo_call_back_in(L, posted->engine, posted->context, 0);
-  if (failure)
-    fo_failure_report(posted->engine, failure);
-  fo_posted_drop(posted);
-}
-
-fo_posted *fo_posted_new(lua_State *L, fo_engine *engine, int index) {
-  index = lua_absindex(L, index);
-  fo_posted *posted = fo_new_userdata(L, sizeof *posted);
-  fo_refs_reserve(L, engine, 3);
-  *posted = (fo_posted){.callback.call = call_posted, .engine = engine};
-  fo_list_init(&posted->callback.link);
-  posted->self = fo_ref_take(L, engine, -1);
-  posted->function = fo_ref_take(L, engine, index);
-  posted->context = fo_ref_copy(L, engine, fo_context_current(L, engine));
-  lua_pop(L, 1);
-  return posted;
-}
-
-void fo_posted_queue(fo_posted *posted) {
-  fo_callback_queue(posted->engine, &posted->callback);
-  fo_loop_nudge(posted->engine);
-}
-
 /* context_value(key) */
 static int context_value(lua_State *L) {
   fo_ref_push(L, fo_context_current(L, fo_engine_of(L)));

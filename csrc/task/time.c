@@ -31,7 +31,14 @@ static int now(lua_State *L) {
 }
 
 static int epoch(lua_State *L) {
-  lua_pushnumber(L, fo_seconds(fo_engine_of(L)->clock.epoch));
+  fo_engine *engine = fo_engine_of(L);
+  if (fo_clock_virtual(engine)) {
+    lua_pushnumber(L, fo_seconds(engine->clock.epoch));
+    return 1;
+  }
+  uv_timeval64_t wall;
+  uv_gettimeofday(&wall);
+  lua_pushnumber(L, fo_seconds(fo_now(engine)) - ((double)wall.tv_sec + wall.tv_usec / 1e6));
   return 1;
 }
 

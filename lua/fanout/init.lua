@@ -101,6 +101,8 @@ local modules = {
   trace = "fanout.trace",
   tcp = "fanout.tcp",
   fs = "fanout.fs",
+  http = "fanout.http",
+  json = "fanout.json",
 }
 
 setmetatable(fanout, {

@@ -37,6 +37,7 @@ local UNTIMED = { timeout = math.huge }
 ---@field close fun(self: fanout.process.Child)
 
 ---@class fanout.process.Call
+---@field last_complaint? string the last line of stderr that went to `on_line`
 ---@field argv string[]
 ---@field environment? string[]
 ---@field opts fanout.process.Options
@@ -134,12 +135,15 @@ local function changed_environment(changes)
   return entries
 end
 
+---@param call fanout.process.Call
 ---@param child fanout.process.Child
----@param on_line function
 ---@return any failure
-local function pass_lines(child, on_line)
+local function pass_lines(call, child)
   for line, stream in child.line, child do
-    local ok, err = on_line(line, stream)
+    if stream == "stderr" and line:find("%S") then
+      call.last_complaint = line
+    end
+    local ok, err = call.opts.on_line(line, stream)
     if not ok and err ~= nil then
       return err
     end
@@ -186,7 +190,7 @@ local function supervise(call)
   while not ended and call.failure == nil do
     ended = child:wait()
     if opts.on_line then
-      call.failure = pass_lines(child, opts.on_line)
+      call.failure = pass_lines(call, child)
     end
   end
   return true
@@ -257,8 +261,8 @@ local function conclude(call, elapsed)
     return result
   end
   local message = (exited and "%s exited with code %s%s" or "%s was killed by %s%s")
-  return nil,
-    fanout.error("exit", message:format(name, outcome, quote_last_line(result.stderr)), result)
+  local why = quote_last_line(call.last_complaint or result.stderr)
+  return nil, fanout.error("exit", message:format(name, outcome, why), result)
 end
 
 ---@class fanout.process

@@ -39,9 +39,10 @@ end
 ---@param done number
 ---@param total number?
 ---@param elapsed number
+---@param head_start number how much of `done` was there before
 ---@return string
-local function describe(done, total, elapsed)
-  local rate = elapsed > 0 and done / elapsed or 0
+local function describe(done, total, elapsed, head_start)
+  local rate = elapsed > 0 and (done - head_start) / elapsed or 0
   local speed = abbreviate(rate) .. "/s"
   if not total then
     return ("%s  %s  %s"):format(abbreviate(done), speed, clock(elapsed))
@@ -71,17 +72,20 @@ return function(label)
 
   local prefix = label and label:gsub("%c", " ") .. " " or ""
   local started, drawn_at, shown = fanout.now(), -math.huge, nil
+  local head_start
 
   return function(done, total)
     check.argument("on_progress", "done", done, check.amount)
     local now, finished = fanout.now(), done == total
+    -- A batch reports its first entry. A download that is resumed begins with all that it had.
+    head_start = head_start or (done > 1 and not finished and done or 0)
     -- Without a total any call may be the last, so the count on screen must never be behind.
     local count = finished and "all" or not total and abbreviate(done) or nil
     if count == shown and (finished or now - drawn_at < REDRAW_INTERVAL) then
       return
     end
     drawn_at, shown = now, count
-    local line = prefix .. describe(done, total, now - started)
+    local line = prefix .. describe(done, total, now - started, math.min(head_start, done))
     io.stderr:write(FRAME:format(line) .. (finished and "\n" or PARK_CURSOR))
   end
 end

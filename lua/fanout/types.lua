@@ -129,7 +129,7 @@
 ---@field sleep fun(seconds: number): true
 ---@field yield fun(): true lets other tasks run
 ---@field now fun(): number monotonic seconds
----@field epoch fun(): number when the virtual run began, or 0
+---@field epoch fun(): number what `now` would have been at the start of Unix time, or of the virtual run
 ---@field random fun(): number in [0, 1), and the same in every virtual run
 ---@field defer fun(fn: fun(ok: boolean, err: any), opts?: fanout.DeferOptions) calls `fn` when the current task ends
 ---@field future fun(): fanout.Future

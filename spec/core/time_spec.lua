@@ -239,7 +239,7 @@ describe("a deadline that passes while another task holds the thread", function(
 end)
 
 describe("fanout.epoch", function()
-  it("is when the virtual run began, and 0 outside one", function()
+  it("is when the virtual run began, and the start of Unix time outside one", function()
     assert.equal(
       2,
       kit.run(function()
@@ -247,6 +247,6 @@ describe("fanout.epoch", function()
         return fanout.now() - fanout.epoch()
       end)
     )
-    assert.equal(0, fanout.epoch())
+    assert.near(os.time(), fanout.now() - fanout.epoch(), 2)
   end)
 end)

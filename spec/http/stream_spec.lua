@@ -266,6 +266,12 @@ describe("an HTTP stream", function()
     assert.equal(0, fanout.stats().transfers)
   end)
 
+  it("that leaves a context outside any task can be read", function()
+    local res = fanout.context():with("value", open_stalled)
+    site:release()
+    assert.equal(server.bytes(64), wire.drain(res))
+  end)
+
   it("that won a combinator outside any task can be read", function()
     local res = assert(fanout.any({ site:url({ size = 64, stall = "body" }) }, function(url)
       return http.get(url, { stream = true })

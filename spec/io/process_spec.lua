@@ -177,6 +177,11 @@ describe("process.run", function()
   end)
 
   describe("with on_line", function()
+    it("still quotes the last line of stderr in a failure", function()
+      local script = { "sh", "-c", "echo oops >&2; echo >&2; echo later; exit 2" }
+      kit.contains(kit.fails("exit", run(script, { on_line = function() end })), "code 2: oops")
+    end)
+
     it("passes lines without their endings, and keeps none", function()
       local seen = { stdout = {}, stderr = {} }
       local result = assert(run(sh("printf 'a\\r\\n\\nlast'; echo oops >&2"), {

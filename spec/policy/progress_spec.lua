@@ -34,6 +34,14 @@ describe("fanout.progress", function()
     assert.equal("\n", output:sub(-1))
   end)
 
+  it("does not count what a resumed download had as speed", function()
+    local frames = on_terminal([[
+      local draw = fanout.progress()
+      draw(900, 1000) fanout.sleep(5) draw(950, 1000)
+    ]])
+    kit.contains(frames[2], "950/1000  10/s  0:05 left")
+  end)
+
   it("stays quiet in a pipe", function()
     assert.equal("", process.check(program(BATCH)))
   end)

@@ -74,7 +74,7 @@ function Latency:samples_needed(level)
   return math.ceil(math.max(wanted, level))
 end
 
----Dips fall on multiples of a power of two of the clock. The pools of one machine therefore dip
+---Dips fall on multiples of a power of two of the wall clock. A service's pools therefore dip
 ---together, and each sees the service without the others' queue.
 ---@private
 ---@param spacing number round trips, at least
