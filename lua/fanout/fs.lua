@@ -102,15 +102,14 @@ function fs.open(path)
   return setmetatable({ reader = reader, size = size }, Reader), nil
 end
 
----Iterates over a file's lines, without their endings. The first pull opens the file. A failed pull
----returns `nil, err`, except to a `for` loop, which would take that for the end: there it raises.
 ---@param path string
----@return fun(): string?, fanout.Error? iterator
+---@param call string
+---@return fun(...): string?, fanout.Error?
 ---@return nil
 ---@return nil
----@return userdata closer closes the file when a Lua 5.4 loop is left early
-function fs.lines(path)
-  local reader = native.reader(path, "fs.lines")
+---@return userdata
+local function lines_of(path, call)
+  local reader = native.reader(path, call)
   local batch, taken, count = {}, 0, 0
 
   local function refill(raising)
@@ -127,7 +126,7 @@ function fs.lines(path)
       end
       taken, count = 0, found
       if found == 0 then
-        native.fill(reader, "fs.lines")
+        native.fill(reader, call)
       end
     end
     taken = taken + 1
@@ -144,6 +143,41 @@ function fs.lines(path)
   end
 
   return next_line, nil, nil, reader
+end
+
+---Iterates over a file's lines, without their endings. The first pull opens the file. A failed pull
+---returns `nil, err`, except to a `for` loop, which would take that for the end: there it raises.
+---@param path string
+---@return fun(): string?, fanout.Error? iterator
+---@return nil
+---@return nil
+---@return userdata closer closes the file when a Lua 5.4 loop is left early
+function fs.lines(path)
+  return lines_of(path, "fs.lines")
+end
+
+---Iterates over the items of a list with one on each line: as `fs.lines`, but without the white
+---space around an item, and without blank lines.
+---@param path string
+---@return fun(): string?, fanout.Error? iterator
+---@return nil
+---@return nil
+---@return userdata closer
+function fs.list(path)
+  local next_line, _, _, reader = lines_of(path, "fs.list")
+  local function next_item(...)
+    while true do
+      local line, err = next_line(...)
+      if not line then
+        return nil, err
+      end
+      local first = line:find("[^ \t-\r]")
+      if first then
+        return (line:match("^.*[^ \t-\r]", first))
+      end
+    end
+  end
+  return next_item, nil, nil, reader
 end
 
 return fs

@@ -535,6 +535,25 @@ describe("fs", function()
     end)
   end)
 
+  describe("list", function()
+    it("gives the items of a list as people save it", function()
+      process.write(path, "\239\187\191 a b\t\r\n\r\n \t\nvoil\195\160\n\nc\n\n")
+      assert.same({ "a b", "voil\195\160", "c" }, fanout.all(fs.list(path), tostring))
+    end)
+
+    it("reports an error as lines does", function()
+      fails_with("ENOENT", fs.list(path)())
+      kit.is_kind(
+        "io",
+        kit.raises(function()
+          for item in fs.list(path) do
+            error(item)
+          end
+        end)
+      )
+    end)
+  end)
+
   it("does not hold up os.exit with a digest that is under way #standalone", function()
     local source = [[
       local fanout = require("fanout")
