@@ -14,12 +14,11 @@ while arguments[1] do
 end
 local file, digest = flags["-o"], flags["--sha256"]
 flags["-o"], flags["--sha256"] = nil, nil
-if
-  not (file and urls[1])
-  or next(flags)
-  or (digest and not digest:find("^" .. ("%x"):rep(64) .. "$"))
-then
-  io.stderr:write("usage: download.lua -o FILE [--sha256 DIGEST] URL...\n")
+if not (file and urls[1]) or next(flags) then
+  io.stderr:write("usage: -o FILE [--sha256 DIGEST] URL...\n")
+  os.exit(2)
+elseif digest and not (#digest == 64 and digest:find("^%x+$")) then
+  io.stderr:write("usage: --sha256 takes a digest of 64 hexadecimal digits\n")
   os.exit(2)
 end
 
@@ -86,4 +85,4 @@ if not res then
   io.stderr:write(("\n%s; %s was left alone.\n"):format(why, file))
   os.exit(1)
 end
-print(("\nSaved %.1f MB to %s in %.1f s."):format(size / 1e6, file, fanout.now() - began))
+print(("\nSaved %.0f bytes to %s in %.1f s."):format(size, file, fanout.now() - began))

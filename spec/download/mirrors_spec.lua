@@ -226,6 +226,31 @@ describe("mirrors:download", function()
     end)
   end)
 
+  for name, fetch in pairs({ ["with a digest"] = checked, ["without one"] = download }) do
+    describe(name .. ", beside a slow mirror,", function()
+      virtually("goes on with a fast one that cuts every response", function()
+        for _, first in ipairs({ { latency = 1000 }, { rate = 5e4 } }) do
+          local started = kit.elapsed()
+          fetch(LARGE, { first, { cut = 300000, rate = 2e7 } })
+          took_at_most(started + 1.5)
+        end
+      end)
+
+      virtually("leaves one that is slow only by its cuts", function()
+        fetch(LARGE, { { cut = 1000, rate = 1e8 }, {} })
+        took_at_most(6.5)
+      end)
+
+      virtually("finds a fast one that ignores Range, though split is reached", function()
+        fetch(
+          LARGE,
+          { { rate = 5e4 }, { rate = 5e4 }, { rate = 5e4 }, { ranges = "ignore", rate = 2e7 } }
+        )
+        took_at_most(3)
+      end)
+    end)
+  end
+
   describe("of small files", function()
     local function batch(count, limit)
       assert(fanout.each(kit.range(count), function()

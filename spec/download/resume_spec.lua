@@ -142,6 +142,21 @@ describe("resume", function()
     end
   end)
 
+  virtually("downloads to a name that leaves no room for a suffix", function()
+    for _, length in ipairs({ 247, 255 }) do
+      local name = ("n"):rep(length)
+      assert(
+        http.download(
+          stage.serve({ { file = FILE } })[1] .. "/file",
+          folder.dir .. "/" .. name,
+          { resume = true }
+        )
+      )
+      folder.holds("old", name)
+      os.remove(folder.dir .. "/" .. name)
+    end
+  end)
+
   virtually("leaves part files that are in use to their user", function()
     interrupt()
     local held = assert(fs.create(folder.path, { keep = ".part" }))

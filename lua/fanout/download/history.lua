@@ -73,20 +73,16 @@ end
 ---@param sources fanout.download.Source[]
 ---@return number[]
 local function costs(sources)
-  local size, size_at = 1e6, -math.huge ---@type number, number
+  local latest = { size = 1e6, latency_at = -math.huge }
   for _, source in ipairs(sources) do
     local past = source.history
-    if past.size and past.latency_at and past.latency_at > size_at then
-      size, size_at =
-        past.size, --[[@as number]]
-        past.latency_at --[[@as number]]
-    end
+    latest = past.size and past.latency_at > latest.latency_at and past or latest
   end
   local times, hoped = {}, UNTRIED
   for index, source in ipairs(sources) do
     local latency, rate = history.latency(source.history), history.rate(source.history)
     if latency or rate then
-      times[index] = math.max((latency or 0) + math.max(size, 1) / (rate or math.huge), NOISE)
+      times[index] = math.max((latency or 0) + (latest.size + 1) / (rate or math.huge), NOISE)
       hoped = math.min(hoped, times[index])
     end
   end

@@ -27,6 +27,7 @@ local SHORTEST_TICK, LONGEST_TICK = 0.025, 0.25 -- seconds between two looks at 
 ---@field copy? fanout.download.Copy that it last added to
 ---@field rate? number bytes a second
 ---@field rate_at? number
+---@field cut? { rate: number, since: number } while its transfers are cut and go on: since the first
 ---@field requests integer
 ---@field asked? boolean
 ---@field busy? boolean

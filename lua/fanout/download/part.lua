@@ -12,6 +12,8 @@ local LONGEST_NOTES = 64 * 1024 * 1024 -- some 700 GiB of pieces
 -- A process that has just been killed may hold its lock a moment longer.
 local LOCK_TRIES, LOCK_PAUSE = 10, 0.05
 
+local UNAVAILABLE = { EBUSY = true, EEXIST = true, ENAMETOOLONG = true }
+
 ---@class fanout.download.Part
 ---@field file fanout.fs.File
 ---@field private notes fanout.fs.File
@@ -38,7 +40,7 @@ local function create_locked(path, opts)
   return file, err
 end
 
----Returns nothing if the files are in use or are not ours to write.
+---Returns nothing if the files are in use, are not ours to write, or would have too long a name.
 ---@param path string
 ---@param hashes boolean
 ---@return fanout.download.Part?
@@ -66,7 +68,7 @@ function Part.open(path, hashes)
     file:close()
   end
   ---@cast err fanout.Error
-  return nil, err.code ~= "EBUSY" and err.code ~= "EEXIST" and err or nil
+  return nil, not UNAVAILABLE[err.code] and err or nil
 end
 
 ---@return fanout.download.Identity?

@@ -60,7 +60,8 @@ local function has_lost(job, transfer, leader, least)
   if (copy == leader and not shares.is_behind(transfer)) or not speed.proven(transfer) then
     return false
   end
-  local tried = fanout.now() - transfer.started >= math.min(least * TRIAL_SHARE, LONGEST_TRIAL)
+  local since = transfer.source.cut and transfer.source.cut.since or transfer.started
+  local tried = fanout.now() - since >= math.min(least * TRIAL_SHARE, LONGEST_TRIAL)
   if copy == leader then
     return tried and speed.time_for(transfer, shares.size(job, copy) - transfer.at) > least
   elseif copy and is_ahead(copy, leader) then
@@ -201,7 +202,7 @@ function plan.reinforce(job)
   end
   for _, source in ipairs(job.sources) do
     if job:is_available(source) and (source.asked or not job.frugal) then
-      local helps = can_help(job, source, seconds)
+      local helps = source.cut or can_help(job, source, seconds)
       local races = not helps and is_promising(job, source, seconds)
       if (helps or races) and #job.running >= job.split then
         local replaced = source.races < MOST_RACES and weakest(job, source, seconds)

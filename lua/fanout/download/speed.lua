@@ -32,14 +32,16 @@ function speed.is_stalled(transfer)
   return transfer:silence() >= allowed
 end
 
----The rate of a transfer that has had time to show it.
+---The rate of a transfer that has had time to show it. Until then, one that goes on after a cut has
+---that of the last, so a source whose responses are all short is judged too.
 ---@param transfer fanout.download.Transfer
 ---@return number?
 function speed.proven(transfer)
   if speed.is_stalled(transfer) then
     return 0
   end
-  return transfer.answered and fanout.now() - transfer.answered >= SAMPLE and transfer:rate() or nil
+  local is_sampled = transfer.answered and fanout.now() - transfer.answered >= SAMPLE
+  return is_sampled and transfer:rate() or transfer.source.cut and transfer.source.cut.rate
 end
 
 ---@param source fanout.download.Source

@@ -150,7 +150,7 @@ end
 ---@private
 ---@param err fanout.Error
 function Transfer:refused_range(err)
-  self.source.takes_ranges = false
+  self.source.takes_ranges, self.source.races = false, 0
   self.job:blame(self, err)
 end
 
@@ -219,6 +219,7 @@ function Transfer:place(res)
   end
   local as_planned = copy == self.copy and res.status == 206
   if self.ranged and not as_planned and (from > 0 or has_company) then
+    source.races = source.requests == 1 and 0 or source.races -- it has yet to show its speed
     return false
   end
   copy = copy or job:add_copy(identity)
@@ -334,6 +335,9 @@ function Transfer:run()
   if err and not self:can_go_on(err) or source.changes > MOST_CHANGES and (err or not self.res) then
     source.error = err or errors.new("network", source.url, "the file keeps changing")
   end
+  local seconds = math.max(fanout.now() - self.started, SHORTEST_SAMPLE)
+  local since = source.cut and source.cut.since or self.started
+  source.cut = err and { rate = self.written.count / seconds, since = since } or nil
   job:ended(self)
 end
 
