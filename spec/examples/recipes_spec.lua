@@ -161,26 +161,31 @@ describe("the recipe", function()
     assert.equal("timeout\n", child:output())
   end)
 
-  recipe(
-    "Graceful shutdown",
-    "finishes the running jobs after SIGTERM, and no more",
-    function(write)
-      local tag = upstream:tag()
-      process.write(dir .. "/jobs.txt", ("job\n"):rep(100))
-      local script = write({ api = upstream:url({ tag = tag, stall = "head" }) })
-      local child = process.start({ LUA, script }, { cwd = dir, sanitize = true })
-      finally(function()
-        child:stop("KILL")
-      end)
-      upstream:await(tag, { stalled = 4 })
-      child:signal("TERM")
-      upstream:release(tag)
-      assert.equal(0, child:wait())
-      local seen = upstream:seen(tag)
-      assert.same({ 4, 0 }, { seen.requests, seen.aborted })
-      assert.matches("^" .. ("done job\n"):rep(4) .. "aborted.*SIGTERM", child:output())
-    end
-  )
+  -- Sends SIGTERM while four jobs of a hundred are running, and returns the output.
+  local function terminate(write)
+    local tag = upstream:tag()
+    process.write(dir .. "/jobs.txt", ("job\n"):rep(100))
+    local script = write({ api = upstream:url({ tag = tag, stall = "head" }) })
+    local child = process.start({ LUA, script }, { cwd = dir, sanitize = true })
+    finally(function()
+      child:stop("KILL")
+    end)
+    upstream:await(tag, { stalled = 4 })
+    child:signal("TERM")
+    upstream:release(tag)
+    assert.equal(0, child:wait())
+    local seen = upstream:seen(tag)
+    assert.same({ 4, 0 }, { seen.requests, seen.aborted })
+    return child:output()
+  end
+
+  recipe("Graceful shutdown", "finishes the running jobs, and no more", function(write)
+    assert.matches("^" .. ("done job\n"):rep(4) .. "aborted.*SIGTERM", terminate(write))
+  end)
+
+  recipe("Stopping a pipeline gracefully", "stores all that it had begun to fetch", function(write)
+    assert.equal(("stored ok\n"):rep(4), terminate(write))
+  end)
 
   -- Neovim has its own LuaJIT, which cannot load the other builds.
   if VARIANT:find("^luajit") and not VARIANT:find("sanitize") then

@@ -202,6 +202,11 @@ describe("an adaptive pool", function()
     end
   end)
 
+  virtually("seldom looks for more capacity when each refusal costs a pause", function()
+    local upstream = simulate({ capacity = 20, refusal = 0.001, noise = 0.1, retry_after = 1 })
+    assert_served(upstream:load(adaptive(), { seconds = 60 }), true)
+  end)
+
   virtually("does not use up a batch on a service that is briefly refusing everything", function()
     local upstream = simulate({ capacity = 10, refusal = 0 })
     upstream.flaky = 1

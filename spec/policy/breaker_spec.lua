@@ -347,6 +347,37 @@ describe("fanout.breaker", function()
     assert.equal("closed", breaker:state())
   end)
 
+  virtually("learns nothing from excused work that fails or stalls", function()
+    local excuse = require("fanout.policy.excuse")
+    local breaker, pool =
+      fanout.breaker({ failures = 1 }), fanout.pool({ limit = 4, adaptive = true })
+    assert.same({ nil, "down" }, { breaker:run(pool.run, pool, excuse, fail) })
+    assert.equal("bug", kit.raises(breaker.run, breaker, excuse, kit.raise_after(0, "bug")))
+    kit.fails(
+      "timeout",
+      fanout.timeout(1, breaker.run, breaker, pool.run, pool, excuse, kit.after(9))
+    )
+    assert.same({ "closed", 4 }, { breaker:state(), pool:stats().limit })
+    breaker:run(fanout.timeout, 1, function()
+      excuse(succeed)
+      fanout.sleep(9)
+    end)
+    assert.equal("open", breaker:state())
+  end)
+
+  virtually("takes a body past max_body, or one working mirror's 404, for an answer", function()
+    testing.http({
+      ["http://a.test/*"] = { error = "connect" },
+      ["http://b.test/*"] = { status = 404 },
+      ["http://c.test/*"] = { body = "too much" },
+    })
+    local breaker = fanout.breaker({ failures = 1 })
+    local mirrors = fanout.mirrors({ "http://a.test", "http://b.test" })
+    kit.fails("aggregate", breaker:run(mirrors.get, mirrors, "/missing"))
+    kit.fails("too_large", breaker:run(http.get, "http://c.test/", { max_body = 1 }))
+    assert.equal("closed", breaker:state())
+  end)
+
   describe("with a ratio", function()
     local function alternate(breaker, pairs_of_calls, pause)
       for _ = 1, pairs_of_calls do

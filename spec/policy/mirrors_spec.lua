@@ -130,6 +130,31 @@ describe("fanout.mirrors", function()
     assert.equal(2, #log)
   end)
 
+  virtually("takes an iterator of lines, and names a winner as its stats do", function()
+    testing.http({ ["http://*"] = {} })
+    local mirrors = fanout.mirrors(("\239\187\191" .. A .. "\r\n\r\n" .. B):gmatch("[^\n]+"))
+    assert.same(
+      { A, A, 2 },
+      { mirrors:get("/").mirror, mirrors:stats()[1].mirror, #mirrors:stats() }
+    )
+    kit.is_kind("io", kit.raises(fanout.mirrors, fanout.fs.lines("/dev/null/missing")))
+  end)
+
+  virtually("gives the aggregate a status that every mirror agrees on", function()
+    local missing = { status = 404 }
+    local replies = { missing, missing, missing }
+    local mirrors = three_mirrors(replies)
+    assert.equal(404, kit.fails("aggregate", mirrors:get("/file")).status)
+    assert.equal(
+      404,
+      kit.fails("aggregate", mirrors:download("/file", "/tmp/never-written")).status
+    )
+    for _, other in ipairs({ DEAD, { status = 403 } }) do
+      replies[2] = other
+      assert.is_nil(kit.fails("aggregate", mirrors:get("/file")).status)
+    end
+  end)
+
   describe("hedging", function()
     virtually("follows the observed latency, down and up", function()
       local replies = {}

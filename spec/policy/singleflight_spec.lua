@@ -94,14 +94,26 @@ describe("fanout.singleflight", function()
     assert.same({ "ann", math.huge }, { user:with("ann", fanout.timeout, 5, shared, "k") })
   end)
 
-  virtually("frees the key of a run that waits for itself, once its caller has left", function()
+  virtually("raises deadlock in a run that waits for its own key, and recovers", function()
     local shared
     shared = fanout.singleflight(function(key, ...)
       return ... == nil and key or shared(...)
     end)
     assert.equal("c", shared("a", "b", "c"))
-    kit.fails("timeout", fanout.timeout(1, shared, "a", "b", "a"))
+    kit.is_kind("deadlock", kit.raises(fanout.timeout, 9, shared, "a", "b", "a"))
     assert.equal("a", shared("a"))
+  end)
+
+  virtually("raises deadlock in two runs that wait for each other", function()
+    local shared
+    shared = fanout.singleflight(function(key)
+      fanout.sleep(1)
+      return shared(key == "a" and "b" or "a")
+    end)
+    local outcomes = fanout.all({ "a", "b" }, function(key)
+      return kit.raises(shared, key).kind
+    end, { timeout = 9 })
+    assert.same({ "deadlock", "deadlock" }, outcomes)
   end)
 
   it("keeps nothing of a key afterwards", function()

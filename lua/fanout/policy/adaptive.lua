@@ -1,5 +1,6 @@
 -- fanout.pool{ adaptive = true }: an ordinary pool, resized as its calls end. Its limit is the least
 -- of the ceiling, what latency asks for and what refusals ask for.
+local Excuses = require("fanout.policy.excuses")
 local Latencies = require("fanout.policy.latencies")
 local Latency = require("fanout.policy.adaptive.latency")
 local Refusals = require("fanout.policy.adaptive.refusals")
@@ -55,15 +56,16 @@ end
 ---@param seconds number
 ---@param err any
 local function refused(self, seconds, err)
-  local pause = failure.retry_after(err)
+  local asked = math.min(failure.retry_after(err), LONGEST_PAUSE)
+  local pause = asked
   if self.limit == 1 then
     -- There is no lower limit, and quick refusals would use up a whole batch in a moment.
     pause = math.max(pause, math.min(self.latencies:usual() or FIRST_PACE, 1) - seconds)
   end
   if pause > 0 then
-    self.slots:pause(math.min(pause, LONGEST_PAUSE))
+    self.slots:pause(pause)
   end
-  self.refusals:refused(self.slots:stats().active, self.limit)
+  self.refusals:refused(self.slots:stats().active, self.limit, asked)
 end
 
 ---@param self fanout.AdaptivePool
@@ -87,19 +89,21 @@ end
 ---@param ... any
 ---@return any ...
 local function measured(self, fn, ...)
-  local ticket = { started = fanout.now() }
+  local ticket, excuses = { started = fanout.now() }, Excuses.new()
   self.latency:started(ticket, self.slots:stats().active, self.limit)
   apply(self)
   fanout.defer(function(ok, err)
     local seconds = fanout.now() - ticket.started
     if ok then
       answered(self, ticket, seconds)
+    elseif excuses:cover(err) then
+      self.latency:ignore(ticket)
     else
       failed(self, ticket, seconds, err)
     end
     apply(self)
   end)
-  return fn(...)
+  return excuses:watch(fn, ...)
 end
 
 ---Runs `fn(...)` in a slot, and learns from how it ends.

@@ -1,4 +1,5 @@
 -- fanout.breaker: stops calling a service that keeps failing, and probes it until it is back.
+local Excuses = require("fanout.policy.excuses")
 local Latencies = require("fanout.policy.latencies")
 local Window = require("fanout.policy.window")
 local calls = require("fanout.policy.calls")
@@ -143,13 +144,15 @@ local function guarded(self, fn, ...)
     observe(self)
   end
 
+  local excuses = Excuses.new()
   -- Unlike code after a pcall, a deferred function also runs when nginx kills the task.
   fanout.defer(function(ok, err)
     local seconds = fanout.now() - started - fanout.queued()
     if ok then
       self.latencies:add(seconds)
     end
-    local failed = period == self.period and (ok and 0 or judge(self, err, seconds))
+    local failed = period == self.period
+      and (ok and 0 or not excuses:cover(err) and judge(self, err, seconds))
     if failed and period == self.period then
       count(self, failed, failure.deadline(err) or err)
     end
@@ -158,7 +161,7 @@ local function guarded(self, fn, ...)
     end
     observe(self)
   end)
-  return fn(...)
+  return excuses:watch(fn, ...)
 end
 
 ---Runs `fn(...)` as a task and returns its values, or `nil, unavailable` while the breaker is open.

@@ -96,28 +96,49 @@ function failure.weight(err, seconds, latencies)
   return weight
 end
 
+---Whether the service answered as a working one does: with "not found", or with more than was wanted.
 ---@param err any
 ---@return boolean
-local function is_fault(err)
+local function is_sound_answer(err)
   if is_error(err, "status") and type(err.status) == "number" then
-    return err.status >= 500 or err.status == 408 or err.status == 429
+    return err.status < 500 and err.status ~= 408 and err.status ~= 429
   end
+  return is_error(err, "too_large")
+end
+
+---@param err any
+---@return boolean
+local function is_theirs(err)
   return failure.deadline(err) ~= nil or not (is_ours(err) or failure.unsent(err))
 end
 
----Whether the service is in trouble. One that answers "not found" or "forbidden" is working.
+---Whether the service is in trouble. Several servers together are working if one of them is.
 ---@param err any
 ---@return boolean
 function failure.is_fault(err)
-  return any_member(is_fault, err)
+  return any_member(is_theirs, err) and not any_member(is_sound_answer, err)
 end
 
----Whether the service did answer, as with "not found", or may have: a failure in the user's own
----words could be anything.
+---Whether the service did answer, or may have: a failure in the user's own words could be anything.
 ---@param err any
 ---@return boolean
 function failure.is_answer(err)
-  return not is_error(err) or (is_error(err, "status") and not is_fault(err))
+  return not is_error(err) or any_member(is_sound_answer, err)
+end
+
+---Gives an `aggregate` the status of its members, if they all have the same one.
+---@param err fanout.Error
+---@return fanout.Error err
+function failure.share_status(err)
+  local status
+  for _, member in pairs(err.errors or {}) do
+    if not is_error(member, "status") or member.status ~= (status or member.status) then
+      return err
+    end
+    status = member.status
+  end
+  err.status = status or err.status
+  return err
 end
 
 ---How many seconds the service asked to be left alone.

@@ -12,6 +12,8 @@ local http = require("fanout.http")
 ---@field budget? fanout.Budget pays for each hedge and failover
 ---@field spread? boolean share calls among the healthy mirrors by load and latency
 
+---@alias fanout.MirrorUrls string[]|fun(): string?, any
+
 ---@class fanout.MirrorResponse: fanout.http.Response
 ---@field mirror string the base URL that won, without credentials
 ---@field attempts fanout.Attempt[] in the order sent
@@ -38,10 +40,26 @@ local function without_credentials(url)
   return start and start .. rest:gsub("^[^/?#]*@", "") or url
 end
 
+---@param iterator fun(): string?, any
+---@return string[]
+local function collect(iterator)
+  local urls = {}
+  while true do
+    local url, err = iterator()
+    if err ~= nil and url == nil then
+      error(err, 0)
+    elseif url == nil then
+      return urls
+    end
+    urls[#urls + 1] = url
+  end
+end
+
 ---@param name string of the call
----@param urls string[]
+---@param given fanout.MirrorUrls
 ---@return fanout.MirrorAddress[]
-local function read_list(name, urls)
+local function read_list(name, given)
+  local urls = check.callback.accepts(given) and collect(given --[[@as function]]) or given --[[@as string[] ]]
   check.argument(name, "urls", urls, check.table)
   check.list(name, "urls", urls, "mirrors have no names, and options go in a second table")
   local addresses = {}
@@ -51,7 +69,7 @@ local function read_list(name, urls)
     if base then
       base = base:match("^.*%S")
       addresses[#addresses + 1] =
-        { index = index, base = base, name = without_credentials(url), shown = http.redact(base) }
+        { index = index, base = base, name = without_credentials(base), shown = http.redact(base) }
     end
   end
   if #addresses == 0 then
@@ -146,7 +164,7 @@ function Mirrors:call(fn, opts)
 end
 
 ---Changes the set, and keeps what is known of the mirrors that stay. Calls under way are not affected.
----@param urls string[]
+---@param urls fanout.MirrorUrls
 function Mirrors:update(urls)
   check.argument("mirrors:update", "self", self, a_set)
   self.health:update(read_list("mirrors:update", urls))
@@ -159,7 +177,7 @@ function Mirrors:stats()
   return self.health:stats()
 end
 
----@param urls string[] base URLs, the preferred first; blank ones are skipped
+---@param urls fanout.MirrorUrls base URLs, the preferred first; blank ones are skipped
 ---@param opts? fanout.MirrorsOptions
 ---@return fanout.Mirrors
 return function(urls, opts)

@@ -8,7 +8,7 @@ local fanout = require("fanout")
 ---@class fanout.policy.Flight
 ---@field task? fanout.Task returns what `pcall` would, packed
 ---@field callers integer
----@field outer? fanout.policy.Flight the run from which it was started
+---@field awaits table<table, fanout.policy.Flight> other runs, by the call that waits for each
 
 local a_key = check.rule("a value other than nil and NaN", function(value)
   return value ~= nil and value == value
@@ -19,13 +19,15 @@ local UNTIL_DONE = { timeout = math.huge }
 local current_flight = fanout.context()
 
 ---@param flight fanout.policy.Flight
+---@param other fanout.policy.Flight
 ---@return boolean
-local function is_inside(flight)
-  local inner = current_flight:get()
-  while inner and inner ~= flight do
-    inner = inner.outer
+local function depends_on(flight, other)
+  for _, awaited in pairs(flight.awaits) do
+    if depends_on(awaited, other) then
+      return true
+    end
   end
-  return inner ~= nil
+  return flight == other
 end
 
 ---@generic F: function
@@ -39,7 +41,6 @@ return function(fn)
   ---@param flight fanout.policy.Flight
   ---@param key any
   local function forget(flight, key)
-    flight.outer = nil
     if flights[key] == flight then
       flights[key] = nil
     end
@@ -72,7 +73,7 @@ return function(fn)
   local function join(key, ...)
     local flight = flights[key]
     if not flight or flight.task:done() then
-      flight = { callers = 0, outer = current_flight:get() }
+      flight = { callers = 0, awaits = {} }
       local task, err = fanout.detach(fly, flight, key, ...)
       if not task then
         return nil, err
@@ -80,13 +81,17 @@ return function(fn)
       flight.task, flights[key] = task, flight
     end
 
-    -- A run that waits for itself must not keep itself alive, or its key would be stuck for good.
-    if not is_inside(flight) then
-      fanout.defer(function(_, err)
-        leave(flight, key, err)
-      end, UNTIL_DONE)
-      flight.callers = flight.callers + 1
+    -- Runs that wait for each other would keep each other alive, and their keys stuck, for good.
+    local within, call = current_flight:get(), {}
+    if within and depends_on(flight, within) then
+      error(fanout.error("deadlock", "a run of fanout.singleflight waits for its own key"), 0)
     end
+    local awaits = within and within.awaits or {}
+    fanout.defer(function(_, err)
+      awaits[call] = nil
+      leave(flight, key, err)
+    end, UNTIL_DONE)
+    flight.callers, awaits[call] = flight.callers + 1, flight
 
     local results, err = flight.task:wait()
     if not results then

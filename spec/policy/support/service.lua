@@ -39,7 +39,12 @@ function Service:call()
   local full = self.refusal and self.connections:stats().active >= self.capacity
   if full or self:random() < self.flaky then
     fanout.sleep(self.refusal or self.latency)
-    return nil, fanout.error("status", "busy", { status = 503, retryable = true })
+    return nil,
+      fanout.error(
+        "status",
+        "busy",
+        { status = 503, retryable = true, retry_after = self.retry_after }
+      )
   end
   return self.connections:run(fanout.sleep, self:duration())
 end

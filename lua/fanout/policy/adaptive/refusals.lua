@@ -4,12 +4,14 @@
 --
 -- A service that fails a few calls whatever its load would wear the limit down to one. So after a
 -- long fall it is put to a *test*: it climbs fast, and only a real edge makes refusals frequent.
+local fanout = require("fanout")
 
 local CLIMB = 0.3 -- slots for each round trip, the same for all pools so that their shares even out
 local LEAST_STEP, MOST_STEP = 0.005, 0.015 -- slots for each answer
 local SPRINT = 0.5 -- the same, in a test or once the edge has moved away
 local CUT, IDLE_CUT = 0.92, 0.75
 local WORN, BEYOND = 0.6, 1.25 -- times the peak: where a test begins and ends
+local REST, LONGEST_REST = 30, 300 -- times a pause, and seconds
 local FREQUENT, MEMORY = 0.18, 25 -- a share of about this many calls
 
 ---@class fanout.adaptive.Refusals
@@ -17,18 +19,27 @@ local FREQUENT, MEMORY = 0.18, 25 -- a share of about this many calls
 ---@field private peak number the highest limit since refusals were last frequent
 ---@field private test_until? number the limit at which the test ends
 ---@field private share number of recent calls that were refused
+---@field private rest_until number
 ---@field private clean integer answers since the last refusal
 local Refusals = {}
 Refusals.__index = Refusals
 
 ---@return fanout.adaptive.Refusals
 function Refusals.new()
-  return setmetatable({ limit = math.huge, peak = 0, share = 0, clean = 0 }, Refusals)
+  return setmetatable(
+    { limit = math.huge, peak = 0, share = 0, clean = 0, rest_until = 0 },
+    Refusals
+  )
 end
 
 ---@param active integer calls in the pool, this one included
 ---@param limit integer the pool's
-function Refusals:refused(active, limit)
+---@param pause number seconds for which the service asked to be left alone
+function Refusals:refused(active, limit, pause)
+  if pause > 0 then
+    -- Finding the edge again would cost another pause, so it must be rare.
+    self.rest_until = fanout.now() + math.min(pause * REST, LONGEST_REST)
+  end
   local cut = math.min(limit - 1, math.max(active - 1, limit * IDLE_CUT))
   -- Going below the edge leaves room for other pools. Once is enough for a burst of refusals.
   if self.clean >= limit and not self.test_until then
@@ -47,6 +58,9 @@ end
 function Refusals:answered(limit)
   self.clean, self.share = self.clean + 1, self.share - self.share / MEMORY
   if self.limit >= limit + 1 then
+    return
+  elseif fanout.now() < self.rest_until then
+    self.clean = math.min(self.clean, limit)
     return
   end
   local step = math.min(math.max(CLIMB / limit, LEAST_STEP), MOST_STEP)

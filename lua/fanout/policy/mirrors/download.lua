@@ -2,6 +2,7 @@
 local Health = require("fanout.policy.mirrors.health")
 local Plan = require("fanout.policy.mirrors.plan")
 local download = require("fanout.download")
+local failure = require("fanout.policy.failure")
 local fanout = require("fanout")
 
 ---@param set fanout.Mirrors
@@ -29,7 +30,7 @@ return function(set, label, url_of, file, opts)
     }
     mirrors[sources[position]] = mirror
   end
-  return download.mirrored({
+  local res, failed = download.mirrored({
     label = label,
     stagger = set.stagger,
     sources = sources,
@@ -50,4 +51,8 @@ return function(set, label, url_of, file, opts)
       health:won(mirrors[source])
     end,
   }, file, opts)
+  if not res then
+    return nil, failure.share_status(assert(failed))
+  end
+  return res
 end

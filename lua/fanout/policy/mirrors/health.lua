@@ -15,7 +15,7 @@ local OVERLOAD_PATIENCE = 4 -- times the usual hedge delay
 
 ---@class fanout.Mirror
 ---@field base string
----@field name string as the caller gave it, but for its credentials
+---@field name string without credentials
 ---@field shown string without any secret
 ---@field history fanout.download.History
 ---@field strikes number since it last won
@@ -94,7 +94,7 @@ function Health:update(addresses)
   self.mirrors, self.indexes = {}, {}
   for position, address in ipairs(addresses) do
     local mirror = known[address.base] or new_mirror(address)
-    known[address.base], mirror.name = nil, address.name
+    known[address.base] = nil
     self.mirrors[position], self.indexes[mirror] = mirror, address.index
   end
 end

@@ -130,6 +130,7 @@ local function describe(call, err, signal)
     for position, member in pairs(err.errors) do
       described.errors[call.plan.indexes[call.plan.order[position]]] = member
     end
+    failure.share_status(described)
   elseif err.kind == "timeout" and not (signal and signal.aborted) then
     described.message = call.label .. err.message:gsub("^fanout%.any", "")
     described.retryable = call.attempts[1] and true
