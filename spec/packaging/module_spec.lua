@@ -18,6 +18,7 @@ describe("the C module", function()
   local PACKAGES = {
     libuv = "libuv1-dev",
     libcurl = "libcurl4-openssl-dev",
+    openssl = "libssl-dev",
     nettle = "nettle-dev",
     libidn2 = "libidn2-dev",
     libdeflate = "libdeflate-dev",

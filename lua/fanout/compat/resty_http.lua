@@ -240,6 +240,8 @@ local function send(client, to, url, params, stream)
   local opts, method = request.options(client, to, params, Client._USER_AGENT)
   if not opts then
     return nil, method
+  elseif request.has_dot_segment(url) then
+    return nil, "a path with a '.' or '..' segment cannot be sent as it is"
   elseif is_debugging then
     ngx.log(ngx.DEBUG, request.describe(to, method, opts.headers))
   end

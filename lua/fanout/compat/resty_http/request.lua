@@ -55,8 +55,8 @@ end
 ---@return table<string, any> by_name the same under lower-case names
 local function copy_headers(given)
   local fields, by_name = {}, {}
-  for name, value in pairs(given or fields) do
-    name = text(name)
+  for key, value in pairs(given or fields) do
+    local name = text(key)
     if type(value) == "table" then
       local list = {}
       for _, item in pairs(value) do
@@ -169,6 +169,17 @@ function request.url(origin, path, query)
     path = "/" .. path:gsub("^https?://[^/?]*/?", "")
   end
   return origin .. path .. uri.query_suffix(query)
+end
+
+---Whether `fanout.http` would resolve a "." or ".." in it, and so ask for another path.
+---@param url string
+---@return boolean
+function request.has_dot_segment(url)
+  if not (url:find("/.", 1, true) or url:find("/%2", 1, true)) then
+    return false
+  end
+  local path = url:match("^[^?#]*"):gsub("%%2[eE]", ".") .. "/"
+  return path:find("/%.%.?/") ~= nil
 end
 
 local SECRETS = { authorization = true, ["proxy-authorization"] = true, cookie = true }
