@@ -50,7 +50,8 @@ local function shares_of(job, copy)
     return a.at < b.at or (a.at == b.at and a.order < b.order)
   end)
   local index = 1
-  for from, to in copy.have:gaps(0, size) do
+  for gap_start, to in copy.have:gaps(0, size) do
+    local from = gap_start
     while from < to do
       local transfer
       while starts[index] and starts[index].at <= from do
