@@ -96,6 +96,7 @@ local modules = {
   breaker = "fanout.policy.breaker",
   mirrors = "fanout.policy.mirrors",
   singleflight = "fanout.policy.singleflight",
+  excuse = "fanout.policy.excuse",
   process = "fanout.process",
   progress = "fanout.progress",
   trace = "fanout.trace",
