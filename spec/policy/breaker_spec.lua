@@ -348,7 +348,7 @@ describe("fanout.breaker", function()
   end)
 
   virtually("learns nothing from excused work that fails or stalls", function()
-    local excuse = require("fanout.policy.excuse")
+    local excuse = fanout.excuse
     local breaker, pool =
       fanout.breaker({ failures = 1 }), fanout.pool({ limit = 4, adaptive = true })
     assert.same({ nil, "down" }, { breaker:run(pool.run, pool, excuse, fail) })
@@ -375,6 +375,21 @@ describe("fanout.breaker", function()
     local mirrors = fanout.mirrors({ "http://a.test", "http://b.test" })
     kit.fails("aggregate", breaker:run(mirrors.get, mirrors, "/missing"))
     kit.fails("too_large", breaker:run(http.get, "http://c.test/", { max_body = 1 }))
+    assert.equal("closed", breaker:state())
+  end)
+
+  virtually("learns nothing from an upload's reader or a hook that fails or stalls", function()
+    testing.http({ ["http://*"] = {} })
+    local breaker = fanout.breaker({ failures = 1 })
+    local url, gone = "http://a.test/", kit.after(0, nil, "client aborted")
+    assert.same({ nil, "client aborted" }, { breaker:run(http.put, url, { body = gone }) })
+    kit.fails("timeout", breaker:run(http.put, url, { body = kit.after(99), idle_timeout = 1 }))
+    kit.fails(
+      "timeout",
+      fanout.timeout(1, breaker.run, breaker, http.put, url, { body = kit.after(99) })
+    )
+    local client = http.client({ on_request = kit.after(0, nil, "no token") })
+    assert.same({ nil, "no token" }, { breaker:run(client.get, client, url) })
     assert.equal("closed", breaker:state())
   end)
 

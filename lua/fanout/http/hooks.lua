@@ -76,7 +76,7 @@ local function send(set, hooked, req, spellings, hook)
   if hooked.refusal then
     return nil, hooked.refusal
   elseif set.on_request then
-    local ok, err = set.on_request(req)
+    local ok, err = fanout.excuse(set.on_request, req)
     if not ok and err ~= nil then
       return nil, err
     end

@@ -75,7 +75,7 @@ local function next_piece(name, input)
   local source, piece, err = input.source, input.ahead, nil
   input.ahead = nil
   if source.reader then
-    piece, err = source.reader()
+    piece, err = fanout.excuse(source.reader)
   elseif not piece then
     piece, err = read_file(input)
   end
