@@ -444,6 +444,13 @@ describe("a cluster pool", function()
       upstream:stop()
     end)
 
+    -- Under nginx a detached task keeps the lease, and it ends a moment after the stream.
+    after_each(function()
+      process.wait_for("the lease's keeper to end", function()
+        return fanout.sleep(0.02) and fanout.stats().tasks == 0
+      end)
+    end)
+
     local function open(pool, reply)
       return assert(pool:run(http.get, upstream:url(reply), { stream = true }))
     end
