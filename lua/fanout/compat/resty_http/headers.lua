@@ -7,7 +7,8 @@ local headers = {}
 
 local lower = string.lower
 
-local new_table = jit and require("table.new") or function()
+---@type fun(items: number, fields: number): table
+local new_table = jit and require("table.new") or function(_, _)
   return {}
 end
 

@@ -2,7 +2,6 @@
 local adapter = require("fanout.compat.resty_http")
 local check = require("fanout.check")
 local defaults = require("fanout.compat.resty_http.defaults")
-local engine = require("fanout.internal.engine")
 local headers = require("fanout.compat.resty_http.headers")
 local http = require("fanout.http")
 local route = require("fanout.compat.resty_http.route")
@@ -17,7 +16,7 @@ function installer.install(opts)
   opts = check_options(opts)
   http.check("compat.install", opts)
   if (package.loaded["resty.http"] or adapter) ~= adapter then
-    engine.misuse("compat.install: resty.http is loaded already, so its users would keep it")
+    check.misuse("compat.install: resty.http is loaded already, so its users would keep it")
   end
   defaults.tls = route.copy(opts.tls or defaults.tls)
   defaults.timeout = opts.timeout or defaults.timeout
