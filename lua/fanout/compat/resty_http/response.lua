@@ -16,6 +16,13 @@ local wait = require("fanout.compat.wait")
 
 local response = {}
 
+---The wording differs between versions of libcurl.
+---@param message string in lower case
+---@return any
+local function is_early_close(message)
+  return message:find("closed") or message:find("empty reply") or message:find("bytes missing")
+end
+
 ---Libraries compare errors with a cosocket's strings, so the usual ones are kept.
 ---@param err any
 ---@return any
@@ -30,10 +37,7 @@ function response.message(err)
     return "connection refused"
   elseif kind == "network" and message:find("reset by peer", 1, true) then
     return "connection reset by peer"
-  elseif
-    kind == "aborted"
-    or kind == "network" and (message:find("closed") or message:find("empty reply"))
-  then
+  elseif kind == "aborted" or kind == "network" and is_early_close(message) then
     return "closed"
   end
   return err.message
