@@ -26,8 +26,9 @@ end
 ---@param base string
 ---@param count integer
 ---@param ca_file string
+---@param timeout number? seconds after which all are to be cancelled, unanswered
 ---@return number milliseconds the most CPU time between two turns of the other thread
-function jobs.hold(base, count, ca_file)
+function jobs.hold(base, count, ca_file, timeout)
   local urls, options = work.urls(base, count), { tls = { ca_file = ca_file } }
   local longest, done = 0, false
   local bystander = ngx.thread.spawn(function()
@@ -39,10 +40,12 @@ function jobs.hold(base, count, ca_file)
   end)
   local answered, err = fanout.each(urls, function(url)
     work.check(url, http.get(url, options))
-  end, { limit = count })
+  end, { limit = count, timeout = timeout })
+  -- Connections that were given up may still be closing.
+  ngx.sleep(timeout and 1 or 0)
   done = true
   ngx.thread.wait(bystander)
-  measure.expect("responses", answered or tostring(err), count)
+  measure.expect("outcome", answered or err.kind, timeout and "timeout" or count)
   return longest
 end
 

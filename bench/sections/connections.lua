@@ -50,8 +50,9 @@ end
 ---@param settings bench.Settings
 ---@param title string
 ---@param base string
----@param ca_file string
-local function cold_burst(settings, title, base, ca_file)
+---@param ... string|number the CA file, and any timeout
+local function cold_burst(settings, title, base, ...)
+  local rest = { ... }
   local heading = ("a cold burst of %d HTTPS requests: longest hold of an nginx worker, in CPU time"):format(
     WIDTH
   )
@@ -61,7 +62,7 @@ local function cold_burst(settings, title, base, ca_file)
   local burst = {
     name = "nginx",
     run = function()
-      return hosts.nginx.run("connections.burst", "hold", base, WIDTH, ca_file)
+      return hosts.nginx.run("connections.burst", "hold", base, WIDTH, table.unpack(rest))
     end,
   }
   sample(title, { burst }, settings.rounds or 3)
@@ -107,5 +108,12 @@ return function(settings)
   local ca_file = process.write("bundle.pem", process.run({ "cat", SYSTEM_BUNDLE, quick.ca_file }))
   cold_burst(settings, "answered at once", quick.https, ca_file)
   cold_burst(settings, "answered after 4 s, so each has a connection", slow.https .. "/4", ca_file)
+  cold_burst(
+    settings,
+    "never answered, and all cancelled after 5 s",
+    slow.https .. "/10",
+    ca_file,
+    5
+  )
   busy_connections(settings, slow)
 end

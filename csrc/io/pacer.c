@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "sched/host.h"
+
 #define SLICE (3 * FO_MILLISECOND / 2)
 
 static void on_next_slice(fo_engine *engine, fo_timer *timer) {
@@ -62,6 +64,22 @@ void fo_pacer_add(fo_pacer *pacer, fo_queue queue, fo_action *action) {
     fo_list_append(&pacer->queues[queue], &action->link);
   if (pacer->state == FO_PACER_IDLE)
     fo_immediate_schedule(pacer->engine, &pacer->start);
+}
+
+void fo_pacer_hurry(fo_pacer *pacer, fo_action *action) {
+  fo_time began = fo_system_time();
+  if (began - pacer->hurried_until > SLICE)
+    pacer->hurried = 0;
+  bool loop_goes_on = pacer->engine->host->nudge && pacer->state != FO_PACER_CLOSED;
+  if (loop_goes_on && pacer->hurried >= SLICE) {
+    fo_pacer_add(pacer, FO_QUEUE_TRAFFIC, action);
+    pacer->hurried_until = began;
+    return;
+  }
+  fo_action_cancel(action);
+  action->run(action);
+  pacer->hurried_until = fo_system_time();
+  pacer->hurried += pacer->hurried_until - began;
 }
 
 fo_pacer *fo_pacer_retain(fo_pacer *pacer) {

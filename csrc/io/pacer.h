@@ -28,9 +28,10 @@ typedef struct fo_pacer {
   fo_engine *engine;
   fo_pacer_state state;
   fo_link queues[FO_QUEUE_COUNT];
-  fo_time spent;  /* in this slice */
-  fo_time credit; /* the time that is owed to new connections */
-  fo_time now;    /* the system's time when the latest action began or ended */
+  fo_time spent;                  /* in this slice */
+  fo_time credit;                 /* the time that is owed to new connections */
+  fo_time now;                    /* the system's time when the latest action began or ended */
+  fo_time hurried, hurried_until; /* the time spent in fo_pacer_hurry of late, and its last end */
   fo_immediate start;
   fo_timer next_slice;
 } fo_pacer;
@@ -57,6 +58,10 @@ static inline void fo_action_cancel(fo_action *action) {
 
 /* Queues the action, unless it is queued already. It runs later. */
 void fo_pacer_add(fo_pacer *pacer, fo_queue queue, fo_action *action);
+
+/* Runs the action at once, unless many have been just now: then it is queued. In a script, whose
+ * loop may never turn again, it always runs at once. */
+void fo_pacer_hurry(fo_pacer *pacer, fo_action *action);
 
 /* Runs what is queued, if the slice has time left. For callbacks of the loop. */
 void fo_pacer_run(fo_pacer *pacer);

@@ -232,6 +232,23 @@ describe("an aborted HTTP call", function()
     site:await({ requests = 50, active = 0, aborted = 49, open = 1 })
   end)
 
+  it("is one of 400 over TLS that all close at once", function()
+    kit.fails(
+      "status",
+      fanout.all(kit.range(400), function(index)
+        local url =
+          site:url(index == 1 and { after = 400, status = 500 } or { stall = "head" }, "h1")
+        return http.request({
+          url = url,
+          method = index % 2 == 0 and "POST" or "GET",
+          tls = site.front.tls,
+          connect_timeout = 30,
+        })
+      end, { limit = 400 })
+    )
+    site:meet({ requests = 400, aborted = 399, open = 0 })
+  end)
+
   it("is one of 49 that are reset when the third of 50 fails on HTTP/2", function()
     kit.fails(
       "status",

@@ -163,6 +163,22 @@ describe("a connection", function()
     assert.equal(1, web:seen().connections)
   end)
 
+  it("with HTTP/2 gives an answer that came before the upload had ended", function()
+    local opts = { method = "POST", body = ("x"):rep(3000000), http_version = 2 }
+    local res = assert(call(peers:open("https"), { id = 1, early = true }, opts))
+    assert.equal(node.body(1), res.body)
+  end)
+
+  it("takes no cookie's host from the request before", function()
+    local origin, api = site:another(), http.client({ cookies = true })
+    assert(api:get(site:url({}, origin), { headers = { Host = "other.localhost" } }))
+    assert(api:get(site:url({ headers = "Set-Cookie: secret=1" }, origin)))
+    assert(api:get(site:url({}, origin)))
+    assert.equal("secret=1", site:last().headers.cookie)
+    assert(api:get((site:url({}, origin):gsub("127%.0%.0%.1", "other.localhost"))))
+    assert.is_nil(site:last().headers.cookie)
+  end)
+
   it("speaks HTTP/2 without TLS when asked to, request after request", function()
     local web = peers:open("h2c")
     assert(fanout.each(kit.range(30), function(id)
@@ -214,6 +230,14 @@ describe("a connection", function()
       local url = site:url({ framing = "close" }, origin):gsub("127%.0%.0%.1", "localhost")
       assert.equal("[::1]:" .. origin.port, assert(http.get(url)).peer)
     end
+  end)
+
+  it("is made to another address if the one that has just answered is gone", function()
+    local web = peers:open("http", { host = "::1", once = true })
+    local url = web:url():gsub("127%.0%.0%.1", "localhost")
+    local opts = { headers = { Connection = "close" } }
+    assert.equal("[::1]:" .. web.port, assert(http.get(url, opts)).peer)
+    assert.equal("127.0.0.1:" .. web.port, assert(http.post(url, opts)).peer)
   end)
 
   it("resumes the TLS session of the one before", function()

@@ -8,7 +8,8 @@
 --
 --   https   HTTP/2 and HTTP/1.1 over TLS. `name` of a certificate, `mutual`, `streams` allowed
 --   h2c     HTTP/2 without TLS
---   http    HTTP/1.1 without TLS
+--   http    HTTP/1.1 without TLS. With `host = "::1"` and `once`, it takes one connection there
+--           and the rest on 127.0.0.1.
 --   relay   `to` a port. `first` is a fault for its first connection: "reset", "close", "silence"
 --           or "stall". One chunk in `every` meets one at random, by `seed`. `latency` each way.
 --           It resets a connection whose client has sent more than `most` bytes.
@@ -16,7 +17,7 @@
 --   socks   a SOCKS 5 proxy
 --
 -- A request's query has an `id`, and may have `size`, `delay`, `unsized` for no Content-Length,
--- and `cut` to stop half way: "loudly", or "quietly" for HTTP/2's NO_ERROR.
+-- `early` to answer before the body is read, and `cut` to stop half way: "loudly", or "quietly" for HTTP/2's NO_ERROR.
 --
 -- `seen` has `connections` and `open`. A server adds `requests`, `posts`, `twice` (POSTs with an id
 -- that had come before), `resumed`, and the latest `headers`, `server_name` and `client`; a proxy

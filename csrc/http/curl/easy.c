@@ -75,13 +75,12 @@ bool fo_easy_connect(fo_easy *easy, const fo_endpoint *endpoint, fo_time timeout
   if (milliseconds > LONGEST_CONNECT_MILLISECONDS)
     milliseconds = LONGEST_CONNECT_MILLISECONDS;
   curl_easy_setopt(easy->handle, CURLOPT_CONNECTTIMEOUT_MS, (long)milliseconds);
-  bool uncertain = false;
-  if (!fo_endpoint_addresses(endpoint, &easy->addresses, &uncertain))
+  if (!fo_endpoint_addresses(endpoint, &easy->addresses, &easy->choice))
     return false;
   /* libcurl runs every transfer whose timer is due in one call. In a burst, this timer would have
    * it take hundreds of handshakes a step further at once. */
-  if (!uncertain)
-    curl_easy_setopt(easy->handle, CURLOPT_HAPPY_EYEBALLS_TIMEOUT_MS, (long)milliseconds / 2);
+  if (easy->choice != FO_CHOICE_OPEN)
+    curl_easy_setopt(easy->handle, CURLOPT_HAPPY_EYEBALLS_TIMEOUT_MS, (long)milliseconds);
   return !curl_easy_setopt(easy->handle, CURLOPT_RESOLVE, easy->addresses);
 }
 
@@ -245,6 +244,7 @@ bool fo_easy_load(fo_easy *easy, const fo_endpoint *endpoint, const fo_request *
     curl_easy_setopt(easy->handle, CURLOPT_BUFFERSIZE,
                      (long)(request->paced ? PACED_BUFFER : CURL_MAX_WRITE_SIZE));
   easy->paced = request->paced;
+  easy->spoiled = request->cookies && fo_request_names(request, "host");
   return set_url(easy, endpoint, request) && set_method(easy, request) &&
          set_headers(easy, request) && (!*endpoint->proxy || set_proxy_headers(easy, request)) &&
          (!request->cookies || fo_cookies_lend(request, easy->handle, &easy->cookies));

@@ -16,7 +16,7 @@ enum { MOST_ADDRESSES = 32, UNUSED_NAMES = 256 };
 
 typedef struct fo_name {
   fo_lru_entry base;
-  fo_bytes addresses; /* strings */
+  fo_bytes addresses; /* each followed by a comma */
   fo_time expires_at;
 } fo_name;
 
@@ -140,8 +140,8 @@ static bool store_addresses(fo_bytes *addresses, const struct addrinfo *found) {
     char address[INET6_ADDRSTRLEN] = "";
     char text[sizeof address + 4];
     uv_ip_name(found->ai_addr, address, sizeof address);
-    int size = snprintf(text, sizeof text, found->ai_family == AF_INET6 ? "[%s]" : "%s", address);
-    if (!fo_bytes_append(addresses, text, (size_t)size + 1))
+    int size = snprintf(text, sizeof text, found->ai_family == AF_INET6 ? "[%s]," : "%s,", address);
+    if (!fo_bytes_append(addresses, text, (size_t)size))
       return false;
   }
   return true;
@@ -227,8 +227,8 @@ static int start_lookup(fo_endpoint *endpoint) {
     if (name->expires_at && fo_now(endpoint->engine) < name->expires_at)
       continue;
     if (is_local(name->base.key)) {
-      static const char loopback[] = "127.0.0.1\0[::1]";
-      if (!fo_bytes_append(&name->addresses, loopback, sizeof loopback))
+      static const char loopback[] = "127.0.0.1,[::1],";
+      if (!fo_bytes_append(&name->addresses, loopback, sizeof loopback - 1))
         return UV_ENOMEM;
       name->expires_at = FO_NEVER;
       continue;
@@ -262,36 +262,33 @@ void fo_endpoint_reach(fo_endpoint *endpoint, const char *address) {
   endpoint->reached_at = fo_system_time();
 }
 
-/* Writes "name:port:address,address". With `first`, its family's other addresses follow that one.
- */
-static bool write_entry(fo_bytes *entry, const fo_name *name, int port, const char *first) {
-  char start[16 + INET6_ADDRSTRLEN];
-  int size = snprintf(start, sizeof start, ":%d:%s%s", port, first ? first : "", first ? "," : "");
-  bool written = fo_bytes_append(entry, name->base.key, name->base.key_size) &&
-                 fo_bytes_append(entry, start, (size_t)size);
-  FO_EACH_STRING(address, &name->addresses) {
-    if (!first || ((*address == '[') == (*first == '[') && strcmp(address, first) != 0))
-      written = written && fo_bytes_append(entry, address, strlen(address)) &&
-                fo_bytes_append(entry, ",", 1);
-  }
-  if (written)
-    entry->memory[entry->end - 1] = '\0';
-  return written;
+void fo_endpoint_miss(fo_endpoint *endpoint) {
+  endpoint->reached_at = 0;
 }
 
 /* The connections of a burst follow the one that has just been made. */
-bool fo_endpoint_addresses(const fo_endpoint *endpoint, struct curl_slist **list, bool *uncertain) {
-  bool follows = endpoint->reached_at > endpoint->resolved_at &&
-                 fo_system_time() - endpoint->reached_at < BURST;
-  *uncertain = false;
+static bool follows(const fo_endpoint *endpoint) {
+  return endpoint->reached_at > endpoint->resolved_at &&
+         fo_system_time() - endpoint->reached_at < BURST;
+}
+
+bool fo_endpoint_addresses(const fo_endpoint *endpoint, struct curl_slist **list,
+                           fo_choice *choice) {
+  *choice = FO_CHOICE_NONE;
   for (int i = 0; i < endpoint->host_count; i++) {
-    bool connects = i == 0 && !endpoint->connects_by_address;
-    fo_bytes entry = {0};
-    bool written = write_entry(&entry, endpoint->hosts[i].name, endpoint->hosts[i].port,
-                               connects && follows ? endpoint->reached : NULL);
-    *uncertain |= written && connects && !follows && strchr(entry.memory, ',');
-    struct curl_slist *longer = written ? curl_slist_append(*list, entry.memory) : NULL;
-    fo_bytes_free(&entry);
+    const fo_name *name = endpoint->hosts[i].name;
+    const char *addresses = fo_bytes_first(&name->addresses);
+    size_t size = fo_bytes_size(&name->addresses) - 1;
+    if (i == 0 && !endpoint->connects_by_address && memchr(addresses, ',', size))
+      *choice = follows(endpoint) ? FO_CHOICE_MADE : FO_CHOICE_OPEN;
+    if (i == 0 && *choice == FO_CHOICE_MADE)
+      size = strlen(addresses = endpoint->reached);
+    char *entry = NULL;
+    if (asprintf(&entry, "%s:%d:%.*s", name->base.key, endpoint->hosts[i].port, (int)size,
+                 addresses) < 0)
+      return false;
+    struct curl_slist *longer = curl_slist_append(*list, entry);
+    free(entry);
     if (!longer)
       return false;
     *list = longer;

@@ -64,11 +64,16 @@ void fo_endpoint_cancel(fo_endpoint *endpoint);
 /* Forgets `tls` if one of its files has been replaced. */
 void fo_endpoint_refresh(fo_endpoint *endpoint);
 
-/* Notes that a connection has been made to the address. */
+/* Note that a connection has been made to the address, and that the latest has then failed. */
 void fo_endpoint_reach(fo_endpoint *endpoint, const char *address);
+void fo_endpoint_miss(fo_endpoint *endpoint);
 
-/* Makes the value of CURLOPT_RESOLVE, and says whether it is uncertain which address will answer.
- * Returns false when out of memory. */
-bool fo_endpoint_addresses(const fo_endpoint *endpoint, struct curl_slist **list, bool *uncertain);
+/* Among the host's addresses: there is only one; libcurl has them all; or it has only the latest.
+ */
+typedef enum fo_choice { FO_CHOICE_NONE, FO_CHOICE_OPEN, FO_CHOICE_MADE } fo_choice;
+
+/* Makes the value of CURLOPT_RESOLVE. Returns false when out of memory. */
+bool fo_endpoint_addresses(const fo_endpoint *endpoint, struct curl_slist **list,
+                           fo_choice *choice);
 
 #endif

@@ -76,8 +76,10 @@ static void on_progress(const SSL *ssl, int where, int value) {
 }
 
 static CURLcode on_context(CURL *handle, void *context, void *data) {
-  (void)handle;
   fo_handshake *handshake = data;
+  char *address = NULL;
+  if (!curl_easy_getinfo(handle, CURLINFO_PRIMARY_IP, &address) && address && *address)
+    fo_endpoint_reach(handshake->endpoint, address);
   release_context(handshake);
   if (!fo_tls_apply(handshake->tls, context) || !SSL_CTX_set_app_data(context, handshake))
     return CURLE_SSL_CERTPROBLEM;

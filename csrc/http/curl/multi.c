@@ -186,9 +186,18 @@ static void want(fo_multi *multi, int descriptor, int wanted, fo_sockets *owner)
   fo_socket *socket = find_or_add(multi, descriptor);
   if (!socket)
     return;
-  set_owner(socket, owner);
+  if (owner)
+    set_owner(socket, owner);
   socket->wanted = wanted;
   watch(socket, wanted);
+}
+
+/* One that lost the race among a host's addresses may have been closed without a word. */
+static void keep_if_connected(fo_socket *socket) {
+  struct sockaddr_storage peer;
+  if (socket->owner && socket->owner->connected && !socket->owner->kept &&
+      getpeername(socket->descriptor, (struct sockaddr *)&peer, &(socklen_t){sizeof peer}) == 0)
+    socket->owner->kept = socket;
 }
 
 static int on_socket(CURL *easy, curl_socket_t descriptor, int what, void *data, void *assigned) {
@@ -196,6 +205,8 @@ static int on_socket(CURL *easy, curl_socket_t descriptor, int what, void *data,
   fo_multi *multi = data;
   fo_socket *socket = find(multi, descriptor);
   int wanted = (what & CURL_POLL_IN ? UV_READABLE : 0) | (what & CURL_POLL_OUT ? UV_WRITABLE : 0);
+  if (socket && !wanted)
+    keep_if_connected(socket);
   if (wanted)
     want(multi, descriptor, wanted, multi->hooks->sockets_of(easy));
   else if (socket && is_kept(socket))
@@ -235,7 +246,8 @@ int fo_socket_close(void *data, curl_socket_t descriptor) {
 bool fo_sockets_keep(fo_multi *multi, fo_sockets *sockets, int descriptor) {
   fo_socket *socket =
       descriptor == CURL_SOCKET_BAD ? sockets->kept : find_or_add(multi, descriptor);
-  if (!socket)
+  /* If libcurl still waits on it, it is saying goodbye. */
+  if (!socket || socket->wanted)
     return false;
   set_owner(socket, sockets);
   sockets->kept = socket;

@@ -16,6 +16,7 @@ typedef struct fo_socket fo_socket;
 typedef struct fo_sockets {
   fo_link all;
   fo_socket *kept;
+  bool connected; /* from then on, the one that won is kept */
   unsigned reads; /* how often one was readable */
 } fo_sockets;
 

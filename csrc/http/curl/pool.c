@@ -87,6 +87,7 @@ static void close_connection(fo_connection *connection) {
   fo_sockets_release(&connection->sockets);
   fo_handshake_clear(&connection->handshake);
   free(connection);
+  origin->pool->count--;
   fo_lru_release(&origin->pool->origins, &origin->base);
 }
 
@@ -125,6 +126,15 @@ static void sweep(fo_engine *engine, fo_timer *timer) {
     fo_timer_start_background(engine, timer, now + SWEEP_INTERVAL, sweep);
 }
 
+/* Idle connections get a quarter of the process's descriptors, and give way to new ones once all
+ * together take three quarters. */
+static void trim(fo_connections *pool, bool opening) {
+  int quarter = pool->descriptor_limit / 4;
+  if (pool->idle_count > quarter || pool->idle_count > MOST_IDLE ||
+      (opening && pool->idle_count > 0 && pool->count > 3 * quarter))
+    close_connection(FO_CONTAINER(pool->idle.next, fo_connection, in_pool));
+}
+
 static void make_idle(fo_connection *connection) {
   fo_connections *pool = connection->origin->pool;
   connection->idle_since = fo_now(engine_of(pool));
@@ -134,8 +144,8 @@ static void make_idle(fo_connection *connection) {
   if (!fo_timer_armed(&pool->sweep))
     fo_timer_start_background(engine_of(pool), &pool->sweep,
                               connection->idle_since + SWEEP_INTERVAL, sweep);
-  if (++pool->idle_count > pool->idle_limit)
-    close_connection(FO_CONTAINER(pool->idle.next, fo_connection, in_pool));
+  pool->idle_count++;
+  trim(pool, false);
 }
 
 /* An event may be stale, since libcurl also reads without one. An HTTP/2 server may speak at any
@@ -223,6 +233,7 @@ static fo_connection *new_connection(fo_origin *origin) {
   *connection = (fo_connection){
       .origin = origin, .share = share, .capacity = MOST_STREAMS, .keep_alive = IDLE_LIFETIME};
   origin->base.users++;
+  origin->pool->count++;
   fo_list_init(&connection->in_origin);
   fo_list_init(&connection->in_pool);
   fo_list_init(&connection->sockets.all);
@@ -242,6 +253,7 @@ static void open_for(fo_claim *claim) {
     origin->pool->hooks->denied(claim, &failure);
     return;
   }
+  trim(origin->pool, true);
   if (claim->shares && origin->sharing == SHARING_EXPECTED && !origin->awaited) {
     origin->awaited = connection;
     fo_timer_start_background(engine, &origin->patience, fo_now(engine) + PATIENCE, lose_patience);
@@ -360,6 +372,7 @@ void fo_claim_connected(fo_claim *claim, bool http2) {
   const fo_quirks *quirks = claim->origin->pool->quirks;
   assert(connection->state == FO_CONNECTION_OPENING && connection->load == 1);
   int most = claim->origin->endpoint.secure ? quirks->secure_requests : quirks->cleartext_requests;
+  connection->sockets.connected = true;
   connection->http2 = http2;
   connection->requests_left = (http2 ? most : INT_MAX) - 1;
   connection->state = connection->requests_left ? FO_CONNECTION_OPEN : FO_CONNECTION_RETIRED;
@@ -419,8 +432,8 @@ void fo_connections_init(fo_connections *pool, const fo_claim_hooks *hooks) {
   fo_list_init(&pool->closing);
   fo_action_init(&pool->closer, close_next);
   struct rlimit descriptors;
-  bool scarce = getrlimit(RLIMIT_NOFILE, &descriptors) == 0 && descriptors.rlim_cur / 4 < MOST_IDLE;
-  pool->idle_limit = scarce ? (int)(descriptors.rlim_cur / 4) : MOST_IDLE;
+  bool limited = getrlimit(RLIMIT_NOFILE, &descriptors) == 0 && descriptors.rlim_cur < INT_MAX;
+  pool->descriptor_limit = limited ? (int)descriptors.rlim_cur : INT_MAX;
 }
 
 void fo_connections_close(fo_connections *pool) {

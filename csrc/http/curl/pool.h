@@ -63,7 +63,7 @@ struct fo_connections {
   fo_bytes key;
   fo_link idle;    /* longest first */
   fo_link closing; /* for `closer` */
-  int idle_count, idle_limit;
+  int count, idle_count, descriptor_limit;
   fo_action closer;
   fo_timer sweep;
 };

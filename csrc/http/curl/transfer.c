@@ -1,5 +1,5 @@
 /* A request's way through the pool and through libcurl. A transfer's state is freed when it ends or
- * is stopped, or a little later if it has to drain. */
+ * is stopped, or a little later if it is one of many that stop at once, or has to drain. */
 #include <assert.h>
 #include <stdlib.h>
 
@@ -16,10 +16,11 @@ enum {
 #define DRAIN_INTERVAL (10 * FO_MILLISECOND)
 #define LONG_SILENCE (2 * FO_SECOND)
 
-typedef struct transport {
+typedef struct curl_transport {
   fo_transport base;
   fo_connections pool;
-} transport;
+  fo_link stopped;
+} curl_transport;
 
 typedef enum transfer_state {
   WAITING,  /* for a connection */
@@ -30,7 +31,7 @@ typedef enum transfer_state {
   RESUMING,  /* libcurl is handing over what it kept during the pause */
   REFUSED,   /* the receiver said FO_STOP */
   UNSHARING, /* it is to be sent again, on a connection of its own */
-  DRAINING   /* it has been stopped, and has no owner */
+  STOPPED    /* it has no owner, and libcurl has yet to let go of it */
 } transfer_state;
 
 typedef struct transfer {
@@ -41,6 +42,10 @@ typedef struct transfer {
   fo_action action;
   fo_time started_at; /* the system's time, as is the next */
   int resends;
+
+  /* Once it has been stopped. */
+  fo_link link;
+  fo_release release;
   fo_timer drain;
 
   /* On the present connection. */
@@ -52,7 +57,6 @@ typedef struct transfer {
     int socket_error;
     bool reused;
     bool turned_away; /* libcurl wanted another connection for it */
-    bool was_paused;
     bool sets_cookies;
   } attempt;
 } transfer;
@@ -184,7 +188,7 @@ static size_t obey(transfer *self, fo_intake intake, size_t size) {
 static size_t on_line(char *line, size_t unit, size_t size, void *easy) {
   (void)unit;
   transfer *self = transfer_of(easy);
-  if (!self || self->state == DRAINING)
+  if (!self || self->state == STOPPED)
     return size;
   if (self->state == REFUSED || self->state == UNSHARING)
     return CURL_WRITEFUNC_ERROR;
@@ -202,7 +206,7 @@ static size_t on_line(char *line, size_t unit, size_t size, void *easy) {
 static size_t on_data(char *bytes, size_t unit, size_t size, void *easy) {
   (void)unit;
   transfer *self = transfer_of(easy);
-  if (!self || self->state == DRAINING)
+  if (!self || self->state == STOPPED)
     return CURL_WRITEFUNC_PAUSE;
   if (self->state == REFUSED || self->state == UNSHARING)
     return CURL_WRITEFUNC_ERROR;
@@ -210,7 +214,7 @@ static size_t on_data(char *bytes, size_t unit, size_t size, void *easy) {
   /* What libcurl kept during a pause is taken whole, or it would copy the rest for each piece. */
   if (owner->request->paced && self->state != RESUMING && owner->receiver->full(owner)) {
     self->state = PAUSED;
-    self->attempt.was_paused = true;
+    self->attempt.easy->spoiled = true;
     return CURL_WRITEFUNC_PAUSE;
   }
   return obey(self, owner->receiver->data(owner, bytes, size), size);
@@ -234,11 +238,11 @@ static int64_t upload_progress(fo_sockets *sockets) {
 
 /* Leaving a connection. */
 
-/* Another transfer on the same connection that is draining, or one that is not. */
-static transfer *find_sibling(const transfer *self, bool draining) {
+/* Another transfer on the same connection that has been stopped, or one that has not. */
+static transfer *find_sibling(const transfer *self, bool stopped) {
   FO_EACH(link, &self->claim.connection->claims) {
     transfer *other = FO_CONTAINER(link, transfer, claim.link);
-    if (other != self && (other->state == DRAINING) == draining)
+    if (other != self && (other->state == STOPPED) == stopped)
       return other;
   }
   return NULL;
@@ -254,8 +258,8 @@ static void leave_libcurl(transfer *self, fo_release how) {
     easy->user = NULL;
     curl_multi_remove_handle(self->pool->multi.handle, easy->handle);
     fo_easy_unload(easy);
-    /* A handle carries a pause, or its count of repeats, into its next transfer. */
-    if (how == FO_RELEASE_DONE && !self->attempt.was_paused && !easy->upload_paused)
+    /* After a failure, a handle carries its count of repeats into its next transfer. */
+    if (how == FO_RELEASE_DONE && !easy->spoiled && !easy->upload_paused)
       fo_list_prepend(&connection->spares, &easy->link);
     else
       fo_easy_free(easy);
@@ -266,22 +270,29 @@ static void leave_libcurl(transfer *self, fo_release how) {
 }
 
 static void destroy(transfer *self) {
+  if (!self->owner)
+    fo_list_remove(&self->link);
   fo_action_cancel(&self->action);
   fo_timer_stop(engine_of(self), &self->drain);
   fo_claim_close(&self->claim);
   fo_free(engine_of(self), self, sizeof *self);
 }
 
-/* Streams drain only for the sake of others, so they go with the last of those. */
+/* A stopped stream may be draining for the sake of others, so it goes with the last of those. */
 static void leave_connection(transfer *self, fo_release how) {
   transfer *sibling = find_sibling(self, false);
-  for (transfer *drained; !sibling && (drained = find_sibling(self, true));) {
-    leave_libcurl(drained, FO_RELEASE_ABORTED);
-    destroy(drained);
+  for (transfer *other; !sibling && (other = find_sibling(self, true));) {
+    leave_libcurl(other, FO_RELEASE_ABORTED);
+    destroy(other);
   }
   if (sibling && how != FO_RELEASE_DONE && self->pool->quirks->buffers_resets)
     schedule(sibling);
   leave_libcurl(self, how);
+}
+
+static void discard(transfer *self) {
+  leave_connection(self, self->release);
+  destroy(self);
 }
 
 static void end(transfer *self, const fo_transfer_end *outcome) {
@@ -332,6 +343,11 @@ static bool may_move(transfer *self, CURLcode result) {
   const struct attempt *attempt = &self->attempt;
   if (self->state == UNSHARING || (self->state == STARTING && attempt->turned_away))
     return true;
+  if (result == CURLE_COULDNT_CONNECT && !attempt->reused &&
+      attempt->easy->choice == FO_CHOICE_MADE && self->resends++ == 0) {
+    fo_endpoint_miss(fo_connection_endpoint(self->claim.connection));
+    return true;
+  }
   bool lost = attempt->turned_away || (attempt->reused && fo_failure_is_disconnection(result));
   if (self->state != SENT || !lost || self->claim.needs_new ||
       self->claim.connection->handshake.refused || !self->owner->request->idempotent ||
@@ -341,14 +357,21 @@ static bool may_move(transfer *self, CURLcode result) {
   return true;
 }
 
+/* An HTTP/2 server that has answered in full may reset the stream, to stop the rest of an upload.
+ */
+static bool answered_early(const transfer *self, CURLcode result) {
+  return result == CURLE_HTTP2_STREAM && self->state == RECEIVING &&
+         measure(self, CURLINFO_SIZE_DOWNLOAD_T) ==
+             measure(self, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T);
+}
+
 static void on_done(CURL *handle, CURLcode result) {
   transfer *self = transfer_of(fo_easy_of(handle));
   fo_release how = self->attempt.turned_away ? FO_RELEASE_FULL : FO_RELEASE_ABORTED;
-  if (self->state == DRAINING) {
-    leave_connection(self, how);
-    destroy(self);
-  } else if (result == CURLE_OK && self->state != UNSHARING) {
-    leave_connection(self, FO_RELEASE_DONE);
+  if (self->state == STOPPED) {
+    discard(self);
+  } else if ((result == CURLE_OK && self->state != UNSHARING) || answered_early(self, result)) {
+    leave_connection(self, result == CURLE_OK ? FO_RELEASE_DONE : how);
     end(self, &(fo_transfer_end){.failure = FO_HTTP_FAILURE_NONE});
   } else if (may_move(self, result)) {
     leave_connection(self, how);
@@ -428,14 +451,16 @@ static void act(fo_action *action) {
   transfer *self = FO_CONTAINER(action, transfer, action);
   if (self->state == WAITING)
     fo_claim_submit(&self->claim);
-  else if (self->state != STARTING && self->state != DRAINING)
+  else if (self->state == STOPPED)
+    discard(self);
+  else if (self->state != STARTING)
     unpause(self);
 }
 
 /* The transport's interface. */
 
 static int start(fo_transfer *owner) {
-  fo_connections *pool = &FO_CONTAINER(owner->transport, transport, base)->pool;
+  fo_connections *pool = &FO_CONTAINER(owner->transport, curl_transport, base)->pool;
   transfer *self = fo_alloc(pool->multi.pacer->engine, sizeof *self);
   if (!self)
     return UV_ENOMEM;
@@ -454,7 +479,7 @@ static void drain(fo_engine *engine, fo_timer *timer) {
   transfer *self = FO_CONTAINER(timer, transfer, drain);
   curl_off_t drained = measure(self, CURLINFO_SIZE_DOWNLOAD_T);
   if (drained == self->attempt.drained) {
-    on_done(handle_of(self), CURLE_OK);
+    discard(self);
     return;
   }
   self->attempt.drained = drained;
@@ -466,8 +491,7 @@ static void drain(fo_engine *engine, fo_timer *timer) {
  * is reset when what was on its way has come. */
 static bool should_drain(const transfer *self) {
   return self->state == RECEIVING && !self->pool->quirks->buffers_resets &&
-         !self->owner->request->body && find_sibling(self, false) &&
-         measure(self, CURLINFO_SIZE_DOWNLOAD_T) > 0;
+         find_sibling(self, false) && measure(self, CURLINFO_SIZE_DOWNLOAD_T) > 0;
 }
 
 static bool went_silent(const transfer *self, bool timed_out) {
@@ -475,19 +499,38 @@ static bool went_silent(const transfer *self, bool timed_out) {
          (timed_out || fo_system_time() - self->attempt.began_at > LONG_SILENCE);
 }
 
+static bool is_uploading(const transfer *self) {
+  const fo_request *request = self->owner->request;
+  const fo_source *body = request->body;
+  return request->parts || (body && self->state != STARTING &&
+                            !(body->memory && measure(self, CURLINFO_SIZE_UPLOAD_T) == body->size));
+}
+
+/* The request is gone once this returns, so libcurl may keep the transfer only if it needs no more
+ * of it. */
 static void stop(fo_transfer *owner, bool timed_out) {
   transfer *self = owner->state;
   owner->state = NULL;
-  if (should_drain(self)) {
-    self->state = DRAINING;
-    self->owner = NULL;
-    curl_easy_setopt(handle_of(self), CURLOPT_HTTPHEADER, NULL);
-    drain(engine_of(self), &self->drain);
+  if (self->state == WAITING) {
+    destroy(self);
     return;
   }
-  if (self->state != WAITING)
-    leave_connection(self, went_silent(self, timed_out) ? FO_RELEASE_SILENT : FO_RELEASE_ABORTED);
-  destroy(self);
+  self->release = went_silent(self, timed_out) ? FO_RELEASE_SILENT : FO_RELEASE_ABORTED;
+  if (is_uploading(self)) {
+    discard(self);
+    return;
+  }
+  bool drains = should_drain(self);
+  curl_easy_setopt(handle_of(self), CURLOPT_HTTPHEADER, NULL);
+  curl_easy_setopt(handle_of(self), CURLOPT_PROXYHEADER, NULL);
+  self->state = STOPPED;
+  self->owner = NULL;
+  fo_list_append(&FO_CONTAINER(owner->transport, curl_transport, base)->stopped, &self->link);
+  fo_action_cancel(&self->action);
+  if (drains)
+    drain(engine_of(self), &self->drain);
+  else
+    fo_pacer_hurry(self->pool->multi.pacer, &self->action);
 }
 
 static void resume(fo_transfer *owner) {
@@ -530,22 +573,25 @@ fo_transport *fo_curl_open(fo_engine *engine, uv_loop_t *loop) {
   static const fo_multi_hooks multi_hooks = {on_done, sockets_of, fo_connection_unasked,
                                              upload_progress};
   static const fo_claim_hooks claim_hooks = {on_granted, on_denied};
-  transport *self = curl_global_init(CURL_GLOBAL_DEFAULT) ? NULL : calloc(1, sizeof *self);
+  curl_transport *self = curl_global_init(CURL_GLOBAL_DEFAULT) ? NULL : calloc(1, sizeof *self);
   if (!self || !fo_multi_init(&self->pool.multi, engine, loop, &multi_hooks)) {
     free(self);
     return NULL;
   }
   self->base.kind = &kind;
+  fo_list_init(&self->stopped);
   fo_connections_init(&self->pool, &claim_hooks);
   return &self->base;
 }
 
-void fo_curl_forked(fo_transport *base) {
-  fo_multi_forked(&FO_CONTAINER(base, transport, base)->pool.multi);
+void fo_curl_forked(fo_transport *transport) {
+  fo_multi_forked(&FO_CONTAINER(transport, curl_transport, base)->pool.multi);
 }
 
-void fo_curl_close(fo_transport *base) {
-  transport *self = FO_CONTAINER(base, transport, base);
+void fo_curl_close(fo_transport *transport) {
+  curl_transport *self = FO_CONTAINER(transport, curl_transport, base);
+  for (fo_link *link; (link = fo_list_shift(&self->stopped));)
+    discard(FO_CONTAINER(link, transfer, link));
   fo_connections_close(&self->pool);
   fo_multi_close(&self->pool.multi);
   free(self);

@@ -266,6 +266,57 @@ describe("an HTTP client's process #standalone", function()
     )
   end)
 
+  it("closes idle connections when busy ones need their descriptors", function()
+    isolated.run(
+      [[
+      assert(fanout.each(kit.range(100), function(index)
+        return http.get((quick:gsub("127%.0%.0%.1", "site" .. index .. ".localhost")))
+      end, { limit = 8 }))
+      assert(fanout.each(kit.range(200), function()
+        return http.get(together)
+      end, { limit = 200 }))
+    ]],
+      { quick = site.upstream:url(), together = site:url({ after = 200 }) },
+      { limits = "-n 256" }
+    )
+  end)
+
+  it("keeps a paused HTTPS stream whole when a forked child closes its copy", function()
+    local source, library = site.dir .. "/fork.c", site.dir .. "/fork.so"
+    process.write(
+      source,
+      [[
+      #include <sys/wait.h>
+      #include <unistd.h>
+      int split(void *L) { if (fork()) wait(0); return 0; }
+      int leave(void *L) { _exit(0); }
+    ]]
+    )
+    process.check({ "cc", "-shared", "-fPIC", "-o", library, source })
+    isolated.run(
+      [[
+      local function pid()
+        return process.read("/proc/self/stat"):match("%d+")
+      end
+      local res = assert(http.get(url, { stream = true, tls = { ca_file = ca_file } }))
+      fanout.sleep(0.3)
+      local parent = pid()
+      assert(package.loadlib(library, "split"))()
+      if pid() ~= parent then
+        res:close()
+        fanout.sleep(0.01)
+        package.loadlib(library, "leave")()
+      end
+      assert.equal(20000000, #assert(require("spec.support.wire").drain(res)))
+    ]],
+      {
+        url = site:url({ size = 20000000 }, "h1"),
+        ca_file = site.front.tls.ca_file,
+        library = library,
+      }
+    )
+  end)
+
   it("ends cleanly with streams open", function()
     local source = [[
       open = {}

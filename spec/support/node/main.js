@@ -6,6 +6,14 @@ const kinds = { ...require("./servers"), ...require("./relay"), ...require("./pr
 
 const peers = new Map();
 
+function moveAfterOne(listener, successor) {
+  const { port } = listener.address();
+  listener.once("connection", () => {
+    listener.close();
+    successor.listen(port, "127.0.0.1");
+  });
+}
+
 function open(options, reply) {
   const peer = { sockets: new Set(), seen: { connections: 0 } };
   const listener = kinds[options.kind](options, peer);
@@ -14,7 +22,10 @@ function open(options, reply) {
     peer.sockets.add(socket);
     socket.on("error", () => {}).on("close", () => peer.sockets.delete(socket));
   });
-  listener.listen({ host: "127.0.0.1", port: 0, backlog: 4096 }, () => {
+  listener.listen({ host: options.host ?? "127.0.0.1", port: 0, backlog: 4096 }, () => {
+    if (options.once) {
+      moveAfterOne(listener, kinds[options.kind](options, peer));
+    }
     peers.set(listener.address().port, peer);
     reply(listener.address().port);
   });
