@@ -4,6 +4,8 @@
 
 #include "sched/host.h"
 
+enum { TRAFFIC_SHARE = 4 }; /* to one of new connections */
+
 #define SLICE (3 * FO_MILLISECOND / 2)
 
 static void on_next_slice(fo_engine *engine, fo_timer *timer) {
@@ -29,7 +31,7 @@ static void run_first(fo_pacer *pacer, fo_queue queue) {
   pacer->now += taken;
   pacer->spent += taken;
   if (contested)
-    pacer->credit += queue == FO_QUEUE_TRAFFIC ? taken / 4 : -taken;
+    pacer->credit += queue == FO_QUEUE_TRAFFIC ? taken : -TRAFFIC_SHARE * taken;
 }
 
 void fo_pacer_run(fo_pacer *pacer) {
@@ -64,6 +66,11 @@ void fo_pacer_add(fo_pacer *pacer, fo_queue queue, fo_action *action) {
     fo_list_append(&pacer->queues[queue], &action->link);
   if (pacer->state == FO_PACER_IDLE)
     fo_immediate_schedule(pacer->engine, &pacer->start);
+}
+
+void fo_pacer_foresee(fo_pacer *pacer, fo_time traffic) {
+  if (!fo_list_empty(&pacer->queues[FO_QUEUE_TRAFFIC]))
+    pacer->credit -= traffic;
 }
 
 void fo_pacer_hurry(fo_pacer *pacer, fo_action *action) {

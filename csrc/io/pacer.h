@@ -11,8 +11,8 @@ typedef struct fo_action {
   void (*run)(struct fo_action *action);
 } fo_action;
 
-/* While both queues have work, new connections get a fifth of the time: enough that they are not
- * starved, and little enough that handshakes are ended as fast as they are begun. */
+/* While both queues have work, new connections get a small share of the time: enough that they are
+ * not starved, and little enough that handshakes are ended as fast as they are begun. */
 typedef enum fo_queue { FO_QUEUE_TRAFFIC, FO_QUEUE_CONNECTS, FO_QUEUE_COUNT } fo_queue;
 
 typedef enum fo_pacer_state {
@@ -29,7 +29,7 @@ typedef struct fo_pacer {
   fo_pacer_state state;
   fo_link queues[FO_QUEUE_COUNT];
   fo_time spent;                  /* in this slice */
-  fo_time credit;                 /* the time that is owed to new connections */
+  fo_time credit;                 /* traffic that has run, less what new connections have cost */
   fo_time now;                    /* the system's time when the latest action began or ended */
   fo_time hurried, hurried_until; /* the time spent in fo_pacer_hurry of late, and its last end */
   fo_immediate start;
@@ -58,6 +58,9 @@ static inline void fo_action_cancel(fo_action *action) {
 
 /* Queues the action, unless it is queued already. It runs later. */
 void fo_pacer_add(fo_pacer *pacer, fo_queue queue, fo_action *action);
+
+/* For an action that opens a connection: says how much traffic must follow, such as a handshake. */
+void fo_pacer_foresee(fo_pacer *pacer, fo_time traffic);
 
 /* Runs the action at once, unless many have been just now: then it is queued. In a script, whose
  * loop may never turn again, it always runs at once. */

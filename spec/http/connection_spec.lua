@@ -163,12 +163,6 @@ describe("a connection", function()
     assert.equal(1, web:seen().connections)
   end)
 
-  it("with HTTP/2 gives an answer that came before the upload had ended", function()
-    local opts = { method = "POST", body = ("x"):rep(3000000), http_version = 2 }
-    local res = assert(call(peers:open("https"), { id = 1, early = true }, opts))
-    assert.equal(node.body(1), res.body)
-  end)
-
   it("takes no cookie's host from the request before", function()
     local origin, api = site:another(), http.client({ cookies = true })
     assert(api:get(site:url({}, origin), { headers = { Host = "other.localhost" } }))

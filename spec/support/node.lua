@@ -17,7 +17,7 @@
 --   socks   a SOCKS 5 proxy
 --
 -- A request's query has an `id`, and may have `size`, `delay`, `unsized` for no Content-Length,
--- `early` to answer before the body is read, and `cut` to stop half way: "loudly", or "quietly" for HTTP/2's NO_ERROR.
+-- and `cut` to stop half way: "loudly", or "quietly" for HTTP/2's NO_ERROR.
 --
 -- `seen` has `connections` and `open`. A server adds `requests`, `posts`, `twice` (POSTs with an id
 -- that had come before), `resumed`, and the latest `headers`, `server_name` and `client`; a proxy

@@ -13,6 +13,8 @@ enum { MOST_IDLE = 4096, UNUSED_ORIGINS = 1024, MOST_STREAMS = 100 };
 #define IDLE_LIFETIME (30 * FO_SECOND)
 #define SWEEP_INTERVAL (5 * FO_SECOND)
 #define REFRESH_INTERVAL FO_SECOND
+#define HANDSHAKE_TIME                                                                             \
+  (10 * FO_MILLISECOND) /* several times what one takes, so that a backlog shrinks */
 #define PATIENCE (250 * FO_MILLISECOND)
 
 typedef enum sharing {
@@ -254,6 +256,8 @@ static void open_for(fo_claim *claim) {
     return;
   }
   trim(origin->pool, true);
+  if (origin->endpoint.tls)
+    fo_pacer_foresee(origin->pool->multi.pacer, HANDSHAKE_TIME);
   if (claim->shares && origin->sharing == SHARING_EXPECTED && !origin->awaited) {
     origin->awaited = connection;
     fo_timer_start_background(engine, &origin->patience, fo_now(engine) + PATIENCE, lose_patience);

@@ -357,21 +357,13 @@ static bool may_move(transfer *self, CURLcode result) {
   return true;
 }
 
-/* An HTTP/2 server that has answered in full may reset the stream, to stop the rest of an upload.
- */
-static bool answered_early(const transfer *self, CURLcode result) {
-  return result == CURLE_HTTP2_STREAM && self->state == RECEIVING &&
-         measure(self, CURLINFO_SIZE_DOWNLOAD_T) ==
-             measure(self, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T);
-}
-
 static void on_done(CURL *handle, CURLcode result) {
   transfer *self = transfer_of(fo_easy_of(handle));
   fo_release how = self->attempt.turned_away ? FO_RELEASE_FULL : FO_RELEASE_ABORTED;
   if (self->state == STOPPED) {
     discard(self);
-  } else if ((result == CURLE_OK && self->state != UNSHARING) || answered_early(self, result)) {
-    leave_connection(self, result == CURLE_OK ? FO_RELEASE_DONE : how);
+  } else if (result == CURLE_OK && self->state != UNSHARING) {
+    leave_connection(self, FO_RELEASE_DONE);
     end(self, &(fo_transfer_end){.failure = FO_HTTP_FAILURE_NONE});
   } else if (may_move(self, result)) {
     leave_connection(self, how);

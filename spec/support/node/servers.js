@@ -64,9 +64,6 @@ function handler(seen) {
     if (request.method === "POST") {
       run(Number(query.get("id")));
     }
-    if (query.has("early")) {
-      return answer(query, 0, response);
-    }
     let received = 0;
     request.on("error", () => {}).on("data", (chunk) => (received += chunk.length));
     request.on("end", () => {
