@@ -16,6 +16,8 @@ local OUTERMOST = {
   "only during a run",
   "reports an uncollected failure",
   "one abort",
+  "that its task's end closes",
+  "the task that left it half read ends",
 }
 
 local function is_outermost(element)
