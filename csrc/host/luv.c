@@ -263,6 +263,7 @@ static int detach(lua_State *L) {
   *background = (background_root){.root = root};
   fo_list_init(&background->link);
   root->host_state = background;
+  root->closes_resources = true;
   luv->roots++;
   ready(root);
   /* The program may have closed the other loop's handle while there were no tasks. */

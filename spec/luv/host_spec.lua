@@ -88,6 +88,22 @@ end)
 
 describe("a task under luv", function()
   attached(
+    "hands its stream to a waiter, and otherwise closes it as it ends",
+    [[
+      local url, size = origin .. "/size=1000000", 0
+      local unclaimed = fanout.detach(http.get, url, { stream = true })
+      fanout.detach(function()
+        for chunk in fanout.detach(http.get, url, { stream = true }):wait():chunks() do
+          size = size + #chunk
+        end
+      end)
+      uv.run()
+      assert.same({ 1000000, 0 }, { size, fanout.stats().transfers })
+      assert.is_nil((unclaimed:wait():read()))
+    ]]
+  )
+
+  attached(
     "may abort itself",
     [[
       local task
