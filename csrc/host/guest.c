@@ -3,7 +3,7 @@
 
 #include <unistd.h>
 
-#include "base/sys_loop.h"
+#include "base/sys.h"
 
 static void timer_expired(uv_poll_t *handle, int status, int events) {
   (void)status;

@@ -2,7 +2,7 @@
  * ends. */
 #include "host/standalone.h"
 
-#include "base/sys_loop.h"
+#include "base/sys.h"
 #include "debug/deadlock.h"
 #include "host/coroutines.h"
 #include "task/spawn.h"

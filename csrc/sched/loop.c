@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/sys_loop.h"
+#include "base/sys.h"
 #include "sched/host.h"
 
 typedef struct owned_loop {

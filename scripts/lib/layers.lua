@@ -88,7 +88,7 @@ for _, path in ipairs(sources) do
       check_direction(path, definer[symbol], "uses " .. symbol .. " of")
     end
     for pattern in LINUX_ONLY:gmatch("%S+") do
-      if symbol:find(pattern) and not path:find("^base/sys") then
+      if symbol:find(pattern) and path ~= "base/sys.c" then
         fault("csrc/%s calls %s, which only Linux has, outside base/sys", path, symbol)
       end
     end

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "base/sha256.h"
-#include "base/sys_file.h"
+#include "base/sys.h"
 #include "io/fs/exit.h"
 #include "io/fs/temporary.h"
 #include "io/offload.h"

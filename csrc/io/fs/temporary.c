@@ -13,7 +13,7 @@
 #include <uv.h>
 
 #include "base/sha256.h"
-#include "base/sys_file.h"
+#include "base/sys.h"
 
 enum {
   MOST_LINKS = 40, /* the kernel's own bound */

@@ -2,7 +2,7 @@
 #ifndef FO_CHILD_H
 #define FO_CHILD_H
 
-#include "base/sys_process.h"
+#include "base/sys.h"
 #include "io/net/stream.h"
 #include "sched/sched.h"
 

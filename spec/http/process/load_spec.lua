@@ -108,7 +108,10 @@ describe("an HTTP client under load #standalone", function()
       end)
 
       it("for a " .. tool .. " bomb sent to a download", function()
-        bounded(site:compressed(tool, SIZE), "assert(http.download(url, path, { sha256 = sum }))")
+        bounded(
+          site:compressed(tool, SIZE),
+          "assert(http.download(url, path, { sha256 = sum, decode = true }))"
+        )
       end)
     end
   end)
