@@ -37,6 +37,12 @@ static void run_first(fo_pacer *pacer, fo_queue queue) {
 void fo_pacer_run(fo_pacer *pacer) {
   assert(pacer->state != FO_PACER_RUNNING);
   fo_list_remove(&pacer->start.link);
+  /* Its timer is behind an overdue deadline, which waits for the answers that are queued here. */
+  if (pacer->state == FO_PACER_YIELDING && pacer->grace_polls != pacer->engine->clock.grace_polls) {
+    fo_timer_stop(pacer->engine, &pacer->next_slice);
+    pacer->state = FO_PACER_IDLE;
+    pacer->spent = 0;
+  }
   if (pacer->state != FO_PACER_IDLE)
     return;
   fo_time stopped_at = pacer->now;
@@ -48,6 +54,7 @@ void fo_pacer_run(fo_pacer *pacer) {
     if (pacer->spent >= SLICE) {
       /* A host polls for its other work before it fires a timer that was set in a timer. */
       pacer->state = FO_PACER_YIELDING;
+      pacer->grace_polls = pacer->engine->clock.grace_polls;
       fo_timer_start_background(pacer->engine, &pacer->next_slice, fo_now(pacer->engine),
                                 on_next_slice);
       return;

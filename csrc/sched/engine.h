@@ -11,11 +11,13 @@ typedef struct fo_root fo_root;
 
 typedef struct fo_clock {
   fo_heap timers;
-  fo_time offset;     /* the engine's time minus the system's */
-  fo_time frozen;     /* the time, while it is virtual */
-  fo_time epoch;      /* when the virtual time began, or 0 */
-  fo_time idle_since; /* system time at which a virtual clock began to follow real I/O, or 0 */
-  fo_time grace_ends; /* how long overdue deadlines let earlier events go first, or 0 */
+  fo_time offset;       /* the engine's time minus the system's */
+  fo_time frozen;       /* the time, while it is virtual */
+  fo_time epoch;        /* when the virtual time began, or 0 */
+  fo_time idle_since;   /* system time at which a virtual clock began to follow real I/O, or 0 */
+  fo_time grace_ends;   /* how long overdue deadlines let earlier events go first, or 0 */
+  unsigned grace_polls; /* how often they have had the loop polled */
+  bool answered;        /* I/O has woken a task since timers were last looked at */
   int virtual_runs;
   uint64_t random;   /* restarts with each virtual run, so that jitter replays */
   size_t foreground; /* armed timers that can end a wait */

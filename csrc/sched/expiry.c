@@ -15,13 +15,15 @@ static bool is_due(const fo_engine *engine, fo_time now, uint64_t horizon) {
 
 void fo_clock_fire(fo_engine *engine, uint64_t horizon) {
   fo_clock *clock = &engine->clock;
+  bool answered = clock->answered;
+  clock->answered = false;
   if (!fo_clock_due(engine)) {
     clock->grace_ends = 0;
     return;
   }
   fo_time now = fo_now(engine);
-  /* Tasks that were ready before the grace began have had their time. */
-  size_t unfavoured = clock->grace_ends ? 0 : engine->ready_tasks;
+  /* Tasks that are ready for no reason but their own have had their time. */
+  size_t unfavoured = clock->grace_ends || answered ? 0 : engine->ready_tasks;
   bool lenient = !fo_clock_virtual(engine) && (!clock->grace_ends || now < clock->grace_ends);
   bool polled = !engine->io_waits;
   while (is_due(engine, now, horizon)) {
@@ -29,6 +31,7 @@ void fo_clock_fire(fo_engine *engine, uint64_t horizon) {
     bool overdue = lenient && timer->state != FO_TIMER_SLEEP && now - timer->node.key > OVERDUE;
     if (overdue && !polled) {
       polled = true;
+      clock->grace_polls++;
       fo_loop_check_fork(engine);
       fo_loop_turn(engine, true);
     } else if (overdue && engine->ready_tasks > unfavoured) {

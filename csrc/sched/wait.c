@@ -63,8 +63,11 @@ int fo_wait_park(lua_State *L, fo_task *task, const fo_wait_kind *kind, void *su
 }
 
 void fo_wait_complete(fo_task *task) {
-  if (task->state == (task->wait ? FO_TASK_WAITING : FO_TASK_RUNNING))
-    fo_task_enqueue(task, FO_TASK_WOKEN);
+  if (task->state != (task->wait ? FO_TASK_WAITING : FO_TASK_RUNNING))
+    return;
+  if (task->wait && task->wait->io)
+    task->root->engine->clock.answered = true;
+  fo_task_enqueue(task, FO_TASK_WOKEN);
 }
 
 static void wake(fo_engine *engine, fo_timer *timer) {
