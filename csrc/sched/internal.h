@@ -10,6 +10,7 @@ void fo_task_enqueue(fo_task *task, fo_task_state state);
 /* Takes a task out of the state that it is in, whichever that is, and so out of its queue. */
 static inline void fo_task_enter(fo_task *task, fo_task_state state) {
   assert(task->state != FO_TASK_ENDED || state == FO_TASK_ENDED);
+  assert(task->state != FO_TASK_WAITING || task->wait);
   if (task->state == FO_TASK_QUEUED || task->state == FO_TASK_WOKEN)
     task->root->engine->ready_tasks--;
   else if (task->state == FO_TASK_WAITING)
