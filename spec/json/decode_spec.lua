@@ -22,6 +22,28 @@ describe("json.decode", function()
     )
   end)
 
+  it("gives each item of a list its own keys, however like its neighbour's they are", function()
+    local wide, other = {}, {}
+    for index = 1, 100 do
+      wide["key" .. index], other["kez" .. index] = index, index
+    end
+    local items = {
+      { [""] = 1 },
+      { ab = 1 },
+      { ac = 1 },
+      { a = 1 },
+      { ["a\0b"] = { { x = 1 }, { y = { z = 1 } } } },
+      { ["a\0c"] = { { y = 1 }, { x = { x = 1 } } } },
+      wide,
+      wide,
+      other,
+      { wide, { other } },
+    }
+    local text = json.encode({ first = items, second = items })
+    assert.same({ first = items, second = items }, json.decode(text))
+    assert.same({ items, items }, json.decode(text, { "/first", "/second" }))
+  end)
+
   it("takes any value at the top, and returns it alone", function()
     assert.same({ n = 1, false }, kit.pack(json.decode("false")))
     assert.equal(json.null, json.decode("null"))
