@@ -22,8 +22,8 @@ local NO_PARAMS = {}
 ---@field read_timeout number
 ---@field streams table<fanout.http.Response, true> those that are still open
 ---@field route? fanout.compat.Route while it is connected
----@field reused? boolean
----@field keepalive? boolean false once the server has said that it closes the connection
+---@field reused boolean
+---@field keepalive boolean false once the server has said that it closes the connection
 ---@field proxy_opts? fanout.compat.ProxyOptions
 local Client = {
   _VERSION = "0.17.2",
@@ -45,6 +45,8 @@ function Client.new()
     send_timeout = defaults.timeout,
     read_timeout = defaults.timeout,
     streams = {},
+    reused = false,
+    keepalive = true,
   }, metatable)
 end
 
@@ -245,7 +247,9 @@ local function send(client, to, url, params, stream)
   elseif is_debugging then
     ngx.log(ngx.DEBUG, request.describe(to, method, opts.headers))
   end
-  opts.stream = stream
+  if stream then
+    opts.stream = true
+  end
   local res, err
   if method == "GET" then
     res, err = wait(http.get, url, opts)

@@ -47,20 +47,33 @@ function headers.new()
   return setmetatable({}, metatable)
 end
 
+---@param fields table
+---@return integer
+local function count_of(fields)
+  local count = 0
+  for _ in next, fields do
+    count = count + 1
+  end
+  return count
+end
+
 ---@param list string[] names and values in turn
----@param joined? table the same by lower-case name, in which one that came once has its own value
+---@param joined? table the same by lower-case name, which shows cheaply that none is repeated
 ---@return fanout.compat.Headers
 function headers.from_list(list, joined)
   local fields = new_table(0, #list / 2)
-  local spellings
+  if joined and 2 * count_of(joined) == #list then
+    for index = 1, #list, 2 do
+      fields[list[index]] = list[index + 1]
+    end
+    return setmetatable(fields, metatable)
+  end
+  local spellings = {}
   for index = 1, #list, 2 do
     local name, value = list[index], list[index + 1]
     local folded = lower(name)
-    local first = spellings and spellings[folded]
-    if joined and joined[folded] == value then
-      fields[name] = value
-    elseif not first then
-      spellings = spellings or {}
+    local first = spellings[folded]
+    if not first then
       spellings[folded], fields[name] = name, value
     elseif type(fields[first]) == "table" then
       table.insert(fields[first], value)

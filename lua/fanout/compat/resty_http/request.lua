@@ -50,12 +50,18 @@ local function pieces_of(body)
   end
 end
 
----@param given? table
----@return table<string, any> fields
----@return table<string, any> by_name the same under lower-case names
-local function copy_headers(given)
-  local fields, by_name = {}, {}
-  for key, value in pairs(given or fields) do
+local NO_HEADERS = {}
+
+---The names under which the defaults are sent, by their lower case.
+local DEFAULTS =
+  { ["user-agent"] = "User-Agent", accept = "Accept", ["accept-encoding"] = "Accept-Encoding" }
+
+---@param fields table<string, any> the defaults, to which the given headers are added
+---@param given table
+---@return table<string, any> by_name the given headers under lower-case names
+local function add_headers(fields, given)
+  local by_name = {}
+  for key, value in pairs(given) do
     local name = text(key)
     if type(value) == "table" then
       local list = {}
@@ -68,10 +74,13 @@ local function copy_headers(given)
     end
     local folded = lower(name)
     if value and not by_name[folded] then
+      if DEFAULTS[folded] then
+        fields[DEFAULTS[folded]] = nil
+      end
       fields[name], by_name[folded] = value, value
     end
   end
-  return fields, by_name
+  return by_name
 end
 
 ---The client does its own framing, so a body that comes already chunked is undone first.
@@ -109,27 +118,22 @@ end
 ---@return string method or else the error
 function request.options(client, to, params, agent)
   local method = params.method and params.method:upper() or "GET"
-  local fields, given = copy_headers(params.headers)
+  -- LuaJIT grows a table even to store a nil, so absent headers are not assigned.
+  local fields = { ["User-Agent"] = agent, Accept = false, ["Accept-Encoding"] = false }
+  local given = params.headers and add_headers(fields, params.headers) or NO_HEADERS
   if not given.host then
     if not to.authority then
       return nil, NO_HOST
+    elseif to.connect_to then
+      fields.Host = to.authority
     end
-    fields.Host = to.connect_to and to.authority
   end
-  if not given["user-agent"] then
-    fields["User-Agent"] = agent
-  end
-  if not given.accept then
-    fields.Accept = false
-  end
-  if not given["accept-encoding"] then
-    fields["Accept-Encoding"] = false
-  end
-  if not given["proxy-authorization"] then
+  if to.proxy_authorization and not given["proxy-authorization"] then
     fields["Proxy-Authorization"] = to.proxy_authorization
   end
-  if not given.traceparent then
-    fields.traceparent = uri.request_variable("http_traceparent")
+  local traceparent = not given.traceparent and uri.request_variable("http_traceparent")
+  if traceparent then
+    fields.traceparent = traceparent
   end
   if params.keepalive == false and not given.connection then
     fields.Connection = "close"
