@@ -50,8 +50,10 @@ cases.shape("escapes in one string", 50000, 10, function(count)
   return #json.decode(json.encode(json.decode('"' .. ("\\n\\ud800"):rep(count) .. '"'))) / 4
 end)
 
+-- Formatting each item would cost several times as much as the pick.
 cases.shape("items before a pick", 20000, 5, function(count)
-  return json.decode("[" .. joined(count, '{"id":%d}') .. "]", { ("/%d/id"):format(count - 1) })[1]
+  local text = ('[%s{"id":%d}]'):format(('{"id":12345},'):rep(count - 1), count)
+  return json.decode(text, { ("/%d/id"):format(count - 1) })[1]
 end)
 
 cases.shape("raw texts", 5000, 5, function(count)
