@@ -5,9 +5,10 @@ local measure = require("bench.measure")
 
 local jobs = {}
 
--- Enough that one document's strings have been collected before it comes again.
-local function texts_of(kilobytes)
-  return measure.list(math.max(12, math.ceil(500 / kilobytes)), function(number)
+-- Enough that one document's strings have been collected before it comes again. The texts are
+-- also the live heap, in step with which the collector lets garbage build up.
+local function texts_of(kilobytes, heap_kilobytes)
+  return measure.list(math.max(12, math.ceil(heap_kilobytes / kilobytes)), function(number)
     return documents.make(kilobytes, number)
   end)
 end
@@ -26,16 +27,16 @@ local function time(inputs, count, step)
   end)
 end
 
-function jobs.decode(library, kilobytes, count)
+function jobs.decode(library, kilobytes, count, heap_kilobytes)
   local decode = require(library).decode
-  return time(texts_of(kilobytes), count, function(text, number)
+  return time(texts_of(kilobytes, heap_kilobytes), count, function(text, number)
     measure.expect("page", decode(text).page, number)
   end)
 end
 
-function jobs.pick(library, kilobytes, count)
+function jobs.pick(library, kilobytes, count, heap_kilobytes)
   local decode = require(library).decode
-  return time(texts_of(kilobytes), count, function(text, number)
+  return time(texts_of(kilobytes, heap_kilobytes), count, function(text, number)
     local picked = library == "cjson" and documents.pick(decode(text))
       or decode(text, documents.PICKS)
     measure.expect("page", picked.email and picked.page, number)

@@ -5,8 +5,13 @@ local hosts = require("bench.harness.hosts")
 
 local KILOBYTES_IN_A_RUN = 100000
 
+-- In kilobytes. Beside a large heap the garbage outgrows the processor's caches, which slows both
+-- libraries alike and so narrows the gap.
+local SMALL_HEAP, LARGE_HEAP = 500, 12000
+
 local JOBS = {
   { title = "JSON, decode %d KB", name = "decode" },
+  { title = "JSON, decode %d KB, 12 MB heap", name = "decode", heap = LARGE_HEAP },
   { title = "JSON, encode %d KB", name = "encode" },
   { title = "JSON, five values of %d KB", name = "pick" },
 }
@@ -22,7 +27,14 @@ return function(settings)
           return {
             name = name,
             run = function()
-              return host.run("json.jobs", job.name, library, kilobytes, count)
+              return host.run(
+                "json.jobs",
+                job.name,
+                library,
+                kilobytes,
+                count,
+                job.heap or SMALL_HEAP
+              )
             end,
           }
         end
