@@ -27,9 +27,9 @@ typedef struct fo_json_parser fo_json_parser;
 
 typedef enum fo_json_status { FO_JSON_OK, FO_JSON_INVALID, FO_JSON_NO_MEMORY } fo_json_status;
 
-/* Makes `*parser` if it is NULL. The document lasts until the next parse, and needs `text`, which
- * must be followed by a NUL. An invalid text sets `*cause`. */
-fo_json_status fo_json_parse(fo_json_parser **parser, const char *text, size_t length,
+/* Makes a parser in `*slot` if that is NULL. The document lasts until the next parse, and needs
+ * `text`, which must be followed by a NUL. An invalid text sets `*cause`. */
+fo_json_status fo_json_parse(fo_json_parser **slot, const char *text, size_t length,
                              fo_json_document *document, const char **cause);
 
 /* The most bytes that its buffers can have come to hold. 0 for NULL. */
