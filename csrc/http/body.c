@@ -22,7 +22,9 @@ static fo_body_status commit(fo_body *body, size_t size) {
   size = fits ? size : (size_t)(body->limit - body->size);
   if (body->digest)
     sha256_update(body->digest, size, (const uint8_t *)body->bytes.memory + body->bytes.end);
+  body->filled &= fo_bytes_size(&body->bytes) > 0;
   body->bytes.end += size;
+  body->filled = fo_body_full(body);
   body->size += (int64_t)size;
   return fits ? FO_BODY_OK : FO_BODY_TOO_LARGE;
 }

@@ -27,6 +27,7 @@ typedef struct fo_body {
   fo_bytes bytes; /* decoded and unread */
   int64_t size;   /* decoded so far */
   size_t backlog; /* taken since the decoder last ran dry */
+  bool filled;    /* it has reached its window since it was last empty */
 } fo_body;
 
 /* Makes room for a body that is said to have this size. */
@@ -34,8 +35,10 @@ void fo_body_expect(fo_body *body, int64_t size);
 
 fo_body_status fo_body_take(fo_body *body, const char *bytes, size_t size);
 
+/* It stays full until all has been read: making room behind unread bytes would move them. */
 static inline bool fo_body_full(const fo_body *body) {
-  return body->window && fo_bytes_size(&body->bytes) >= body->window;
+  size_t unread = fo_bytes_size(&body->bytes);
+  return body->window && (unread >= body->window || (body->filled && unread));
 }
 
 /* Whether its owner has to call fo_body_decode again, without waiting for input or for a read. */
