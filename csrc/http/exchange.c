@@ -493,8 +493,7 @@ void fo_exchange_reset(fo_exchange *exchange) {
   fo_request_reset(&exchange->request);
   fo_head_reset(&exchange->head);
   fo_body_reset(&exchange->body);
-  *exchange =
-      (fo_exchange){.request = exchange->request, .head = exchange->head, .body = exchange->body};
+  FO_ZERO_FROM(exchange, fo_exchange, engine);
 }
 
 void fo_exchange_free(fo_exchange *exchange) {

@@ -13,6 +13,10 @@ enum {
   FO_STREAM_WINDOW = 256 << 10 /* how much of a stream may be unread before it pauses */
 };
 
+/* Zeroes a member and all after it. Assigning a literal would copy those before it twice. */
+#define FO_ZERO_FROM(pointer, type, member)                                                        \
+  memset((char *)(pointer) + offsetof(type, member), 0, sizeof(type) - offsetof(type, member))
+
 typedef enum fo_accept { FO_ACCEPT_BELOW_400, FO_ACCEPT_ALL, FO_ACCEPT_LISTED } fo_accept;
 
 typedef struct fo_rules {
@@ -58,18 +62,21 @@ typedef struct fo_exchange_error {
 
 typedef struct fo_exchange fo_exchange;
 struct fo_exchange {
-  /* The owner sets these, and `body.cache` and `transfer.transport`. */
+  /* These have buffers, which outlast a reset. */
+  fo_request request;
+  fo_head head;
+  fo_body body;
+
+  /* The owner sets these, and `request`, `body.cache` and `transfer.transport`. */
   fo_engine *engine;
   void (*changed)(fo_exchange *exchange); /* may be called from inside libcurl */
-  fo_request request;
   fo_rules rules;
   size_t window; /* see fo_body; not 0 for a stream */
 
   fo_exchange_state state;
   fo_verdict verdict;
   fo_transfer transfer;
-  fo_head head, trailers;
-  fo_body body;
+  fo_head trailers;
   struct sha256_ctx digest;
   fo_connection_info connection; /* its times count from the first hop's start, like these two */
   fo_time first_byte, elapsed;

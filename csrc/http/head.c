@@ -63,6 +63,8 @@ static fo_head_step read_field(fo_head *head, const char *line, size_t size) {
     return FO_HEAD_MORE;
   fo_slice name = fo_slice_trim((fo_slice){line, (size_t)(colon - line)});
   fo_slice value = fo_slice_trim((fo_slice){colon + 1, (size_t)(line + size - colon - 1)});
+  if (!name.size)
+    return FO_HEAD_MORE;
 
   sizes field = {(uint32_t)name.size, (uint32_t)value.size};
   char *next = fo_bytes_reserve(&head->fields, sizeof field + 2 * name.size + value.size + 1);
@@ -71,13 +73,14 @@ static fo_head_step read_field(fo_head *head, const char *line, size_t size) {
   memcpy(next, &field, sizeof field);
   memcpy(next + sizeof field, name.at, name.size);
   next += sizeof field + name.size;
-  bool token = name.size > 0;
   for (size_t i = 0; i < name.size; i++) {
-    next[i] = fo_lower(name.at[i]);
-    token &= (next[i] >= 'a' && next[i] <= 'z') || next[i] == '-';
+    char c = name.at[i];
+    if (fo_is_letter(c))
+      c |= FO_LOWER_CASE_BIT;
+    else if (c != '-' && !fo_is_token(name.at + i, 1))
+      return FO_HEAD_MORE;
+    next[i] = c;
   }
-  if (!token && !fo_is_token(name.at, name.size))
-    return FO_HEAD_MORE;
   if (head->count == FO_HEAD_FIELD_LIMIT)
     return FO_HEAD_TOO_LARGE;
   copy_value(next + name.size, value);

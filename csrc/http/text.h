@@ -26,12 +26,14 @@ static inline bool fo_is_digit(char c) {
   return c >= '0' && c <= '9';
 }
 
+enum { FO_LOWER_CASE_BIT = 'a' ^ 'A' };
+
 static inline char fo_lower(char c) {
-  return (char)(c >= 'A' && c <= 'Z' ? c + ('a' - 'A') : c);
+  return (char)(c >= 'A' && c <= 'Z' ? c | FO_LOWER_CASE_BIT : c);
 }
 
 static inline bool fo_is_letter(char c) {
-  return fo_lower(c) >= 'a' && fo_lower(c) <= 'z';
+  return (c | FO_LOWER_CASE_BIT) >= 'a' && (c | FO_LOWER_CASE_BIT) <= 'z';
 }
 
 static inline bool fo_is_alphanumeric(char c) {

@@ -217,7 +217,8 @@ int fo_call_new(fo_engine *engine, fo_call **made) {
   fo_call *call = fo_free_list_take(&http->spares);
   if (!call && !(call = calloc(1, sizeof *call)))
     return UV_ENOMEM;
-  *call = (fo_call){.exchange = call->exchange, .http = http};
+  FO_ZERO_FROM(call, fo_call, link);
+  call->http = http;
   for (fo_call_role role = 0; role < FO_CALL_ROLES; role++)
     call->waiters[role].call = call;
   call->exchange.engine = engine;

@@ -39,7 +39,7 @@ typedef enum fo_call_state {
 } fo_call_state;
 
 struct fo_call {
-  fo_exchange exchange;
+  fo_exchange exchange; /* the only member that a spare call keeps */
   fo_link link;
   fo_http *http;
   fo_call_state state;

@@ -6,8 +6,45 @@
 #include "http/lua/slice.h"
 #include "http/retry_after.h"
 
-/* Their addresses are registry keys. */
-static const char response_metatable = 'r', headers_metatable = 'h';
+/* What every response is made of is kept in a list, since making a string anew costs as much as
+ * storing a field. A function that takes `kept` takes that list's stack index. */
+typedef enum kept_item {
+  STATUS = 1,
+  HEADERS,
+  URL,
+  REASON,
+  VERSION,
+  ELAPSED,
+  PEER,
+  REUSED,
+  TIMINGS,
+  DNS,
+  CONNECT,
+  TLS,
+  FIRST_BYTE,
+  REDIRECTS,
+  BODY,
+  RESPONSE_METATABLE,
+  HEADERS_METATABLE
+} kept_item;
+
+static const char *const field_names[RESPONSE_METATABLE] = {[STATUS] = "status",
+                                                            [HEADERS] = "headers",
+                                                            [URL] = "url",
+                                                            [REASON] = "reason",
+                                                            [VERSION] = "version",
+                                                            [ELAPSED] = "elapsed",
+                                                            [PEER] = "peer",
+                                                            [REUSED] = "reused",
+                                                            [TIMINGS] = "timings",
+                                                            [DNS] = "dns",
+                                                            [CONNECT] = "connect",
+                                                            [TLS] = "tls",
+                                                            [FIRST_BYTE] = "first_byte",
+                                                            [REDIRECTS] = "redirects",
+                                                            [BODY] = "body"};
+
+enum { DEEPEST_STACK = 12 }; /* for a repeated header of a redirect */
 
 static const char *const kinds[] = {[FO_HTTP_FAILURE_DNS] = "dns",
                                     [FO_HTTP_FAILURE_CONNECT] = "connect",
@@ -28,23 +65,28 @@ fo_http_failure fo_http_failure_named(const char *kind) {
   return FO_HTTP_FAILURE_NONE;
 }
 
-static void remember(lua_State *L, const char *key, int index) {
+void fo_results_set_metatables(lua_State *L, int index) {
   luaL_checktype(L, index, LUA_TTABLE);
-  lua_pushlightuserdata(L, (void *)key);
-  lua_pushvalue(L, index);
+  luaL_checktype(L, index + 1, LUA_TTABLE);
+  lua_pushlightuserdata(L, (void *)field_names);
+  lua_createtable(L, HEADERS_METATABLE, 0);
+  for (int item = STATUS; item <= HEADERS_METATABLE; item++) {
+    if (item < RESPONSE_METATABLE)
+      lua_pushstring(L, field_names[item]);
+    else
+      lua_pushvalue(L, index + item - RESPONSE_METATABLE);
+    lua_rawseti(L, -2, item);
+  }
   lua_rawset(L, LUA_REGISTRYINDEX);
 }
 
-void fo_results_set_metatables(lua_State *L, int index) {
-  remember(L, &response_metatable, index);
-  remember(L, &headers_metatable, index + 1);
-}
-
-static void set_metatable(lua_State *L, const char *key) {
-  lua_pushlightuserdata(L, (void *)key);
-  lua_rawget(L, LUA_REGISTRYINDEX);
+static void set_metatable(lua_State *L, int kept, kept_item metatable) {
+  lua_rawgeti(L, kept, metatable);
   lua_setmetatable(L, -2);
 }
+
+/* Sets a field of the table at the top to the value that the call `push` pushes. */
+#define SET_FIELD(name, push) (lua_rawgeti(L, kept, name), push, lua_rawset(L, -3))
 
 /* Adds the name at -2 and the value at -1 to the table below them, after any earlier value. */
 static void join_header(lua_State *L) {
@@ -95,7 +137,7 @@ static bool next_field(const fo_head *head, bool decoded, size_t *cursor, fo_fie
   return false;
 }
 
-static void push_headers(lua_State *L, const fo_head *head, bool decoded) {
+static void push_headers(lua_State *L, int kept, const fo_head *head, bool decoded) {
   lua_createtable(L, 0, head->count);
   uint64_t seen = 0;
   fo_field field;
@@ -112,7 +154,7 @@ static void push_headers(lua_State *L, const fo_head *head, bool decoded) {
       lua_rawset(L, -3);
     seen |= name_bit(&field);
   }
-  set_metatable(L, &headers_metatable);
+  set_metatable(L, kept, HEADERS_METATABLE);
 }
 
 void fo_push_raw_fields(lua_State *L, const fo_head *head, bool decoded) {
@@ -137,68 +179,68 @@ static void set_boolean(lua_State *L, const char *name, bool value) {
   lua_setfield(L, -2, name);
 }
 
-static void set_seconds(lua_State *L, const char *name, fo_time time) {
+static void push_seconds(lua_State *L, fo_time time) {
   lua_pushnumber(L, fo_seconds(time));
-  lua_setfield(L, -2, name);
 }
 
 /* What a response and a redirect have in common. */
-static void set_head(lua_State *L, const fo_head *head, bool decoded, const char *url) {
-  lua_pushinteger(L, head->status);
-  lua_setfield(L, -2, "status");
-  push_headers(L, head, decoded);
-  lua_setfield(L, -2, "headers");
-  set_string(L, "url", url);
+static void set_head(lua_State *L, int kept, const fo_head *head, bool decoded, const char *url) {
+  SET_FIELD(STATUS, lua_pushinteger(L, head->status));
+  SET_FIELD(HEADERS, push_headers(L, kept, head, decoded));
+  SET_FIELD(URL, lua_pushstring(L, url));
 }
 
-static void set_redirects(lua_State *L, const fo_exchange *exchange) {
+static void push_redirects(lua_State *L, int kept, const fo_exchange *exchange) {
   int index = (int)exchange->hop_count;
   lua_createtable(L, index, 0);
   for (const fo_hop *hop = exchange->hops; hop; hop = hop->previous) {
     lua_createtable(L, 0, 3);
-    set_head(L, &hop->head, false, hop->url);
+    set_head(L, kept, &hop->head, false, hop->url);
     lua_rawseti(L, -2, index--);
   }
-  lua_setfield(L, -2, "redirects");
 }
 
-static void set_connection(lua_State *L, const fo_exchange *exchange) {
-  const fo_connection_info *connection = &exchange->connection;
-  set_string(L, "peer", connection->peer);
-  set_boolean(L, "reused", connection->reused);
+static void push_timings(lua_State *L, int kept, const fo_exchange *exchange) {
   lua_createtable(L, 0, 4);
-  set_seconds(L, "dns", connection->dns);
-  set_seconds(L, "connect", connection->connect);
-  set_seconds(L, "tls", connection->tls);
-  set_seconds(L, "first_byte", exchange->first_byte);
-  lua_setfield(L, -2, "timings");
+  SET_FIELD(DNS, push_seconds(L, exchange->connection.dns));
+  SET_FIELD(CONNECT, push_seconds(L, exchange->connection.connect));
+  SET_FIELD(TLS, push_seconds(L, exchange->connection.tls));
+  SET_FIELD(FIRST_BYTE, push_seconds(L, exchange->first_byte));
+}
+
+static void push_version(lua_State *L, int version) {
+  if (version >= 20)
+    lua_pushinteger(L, version / 10);
+  else
+    lua_pushnumber(L, version / 10.0);
 }
 
 void fo_push_response(lua_State *L, const fo_call *call) {
   const fo_exchange *exchange = &call->exchange;
   const fo_head *head = &exchange->head;
+  luaL_checkstack(L, DEEPEST_STACK, NULL);
+  lua_pushlightuserdata(L, (void *)field_names);
+  lua_rawget(L, LUA_REGISTRYINDEX);
+  int kept = lua_gettop(L);
   lua_createtable(L, 0, 12);
-  set_head(L, head, exchange->decoded, fo_url_text(&exchange->request.url));
-  set_string(L, "reason", head->reason);
-  if (head->version >= 20)
-    lua_pushinteger(L, head->version / 10);
-  else
-    lua_pushnumber(L, head->version / 10.0);
-  lua_setfield(L, -2, "version");
-  set_seconds(L, "elapsed", exchange->elapsed);
-  set_connection(L, exchange);
-  set_redirects(L, exchange);
+  set_head(L, kept, head, exchange->decoded, fo_url_text(&exchange->request.url));
+  SET_FIELD(REASON, lua_pushstring(L, head->reason));
+  SET_FIELD(VERSION, push_version(L, head->version));
+  SET_FIELD(ELAPSED, push_seconds(L, exchange->elapsed));
+  SET_FIELD(PEER, lua_pushstring(L, exchange->connection.peer));
+  SET_FIELD(REUSED, lua_pushboolean(L, exchange->connection.reused));
+  SET_FIELD(TIMINGS, push_timings(L, kept, exchange));
+  SET_FIELD(REDIRECTS, push_redirects(L, kept, exchange));
   if (call->raw_headers) {
     fo_push_raw_fields(L, head, exchange->decoded);
     lua_setfield(L, -2, "raw_headers");
     fo_push_raw_fields(L, &exchange->trailers, false);
     lua_setfield(L, -2, "raw_trailers");
   }
-  if (!fo_call_has_stream(call)) {
-    fo_push_slice(L, fo_slice_in(&exchange->body.bytes));
-    lua_setfield(L, -2, "body");
-  }
-  set_metatable(L, &response_metatable);
+  if (!fo_call_has_stream(call))
+    SET_FIELD(BODY, fo_push_slice(L, fo_slice_in(&exchange->body.bytes)));
+  set_metatable(L, kept, RESPONSE_METATABLE);
+  lua_replace(L, kept);
 }
 
 void fo_describe_call(const fo_call *call, char *text, size_t room) {
