@@ -15,6 +15,7 @@ enum { MOST_IDLE = 4096, UNUSED_ORIGINS = 1024, MOST_STREAMS = 100 };
 #define REFRESH_INTERVAL FO_SECOND
 #define HANDSHAKE_TIME                                                                             \
   (10 * FO_MILLISECOND) /* several times what one takes, so that a backlog shrinks */
+#define ANSWER_TIME (FO_MILLISECOND / 40) /* about what reading a small response takes */
 #define PATIENCE (250 * FO_MILLISECOND)
 
 typedef enum sharing {
@@ -256,8 +257,11 @@ static void open_for(fo_claim *claim) {
     return;
   }
   trim(origin->pool, true);
-  if (origin->endpoint.tls)
-    fo_pacer_foresee(origin->pool->multi.pacer, HANDSHAKE_TIME);
+  /* Answers that wait to be read will free connections, and more would only lengthen their queue.
+   */
+  const fo_multi *multi = &origin->pool->multi;
+  fo_pacer_foresee(multi->pacer,
+                   origin->endpoint.tls ? HANDSHAKE_TIME : multi->backlog * ANSWER_TIME);
   if (claim->shares && origin->sharing == SHARING_EXPECTED && !origin->awaited) {
     origin->awaited = connection;
     fo_timer_start_background(engine, &origin->patience, fo_now(engine) + PATIENCE, lose_patience);
