@@ -10,6 +10,10 @@
  * each thread until the request ends, so a root that goes on for long must reuse them. */
 enum { MOST_EARLY_RETURNS = 32 };
 
+/* So many steps of direct entries, which are short, count as one. With one a turn, the requests of
+ * a busy worker would advance in lockstep, and all hold their responses in Lua's heap at once. */
+enum { DIRECT_STEPS_OWED = 8 };
+
 static fo_thread *take_record(fo_nginx *nginx) {
   fo_link *link = fo_list_shift(&nginx->spare_threads);
   if (link)
@@ -265,7 +269,9 @@ static bool step_without_thread(lua_State *L, fo_executor *executor, fo_task *ta
   /* It runs Lua as any task does, and so has to let nginx take its turns. */
   if (!fo_executor_may_go_on(executor))
     return false;
+  bool still_owed = executor->owed_a_step && ++executor->direct_steps < DIRECT_STEPS_OWED;
   fo_executor_went_on(executor);
+  executor->owed_a_step = still_owed;
   return fo_task_step_inline(L, task) || fo_task_launch_direct(L, task);
 }
 

@@ -115,6 +115,7 @@ static void tend(fo_nginx *nginx) {
   for (fo_link *link; (link = fo_list_shift(&postponed));) {
     fo_executor *executor = FO_CONTAINER(link, fo_executor, postponed);
     executor->owed_a_step = true;
+    executor->direct_steps = 0;
     fo_executor_dispatch(executor);
   }
 }

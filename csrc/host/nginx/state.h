@@ -98,7 +98,8 @@ struct fo_executor {
   fo_thread *leaving; /* told to return; the driver waits for it */
   int early_returns;  /* how many more threads may return when idle, instead of sleeping */
   bool serving;       /* a thread is about to look at the queue, so nobody need be posted */
-  bool owed_a_step;   /* it was postponed, and no task of its has gone on since */
+  bool owed_a_step;   /* it was postponed, and has not yet had its due */
+  int direct_steps;   /* of that due, taken so far */
 };
 
 /* nginx reports neither a light thread's death nor a killed driver, so executors are checked, this
