@@ -13,6 +13,11 @@ static bool is_due(const fo_engine *engine, fo_time now, uint64_t horizon) {
   return first && first->key <= now && first->order <= horizon;
 }
 
+/* An answer may take several polls to read. */
+static bool has_more_to_read(const fo_engine *engine) {
+  return engine->io_waits && engine->loop && fo_sys_wait_readable(uv_backend_fd(engine->loop), 0);
+}
+
 void fo_clock_fire(fo_engine *engine, uint64_t horizon) {
   fo_clock *clock = &engine->clock;
   bool answered = clock->answered;
@@ -34,7 +39,7 @@ void fo_clock_fire(fo_engine *engine, uint64_t horizon) {
       clock->grace_polls++;
       fo_loop_check_fork(engine);
       fo_loop_turn(engine, true);
-    } else if (overdue && engine->ready_tasks > unfavoured) {
+    } else if (overdue && (engine->ready_tasks > unfavoured || has_more_to_read(engine))) {
       if (!clock->grace_ends)
         clock->grace_ends = now + GRACE;
       return;
