@@ -6,6 +6,9 @@
 
 enum { TRAFFIC_SHARE = 4 }; /* to one of new connections */
 
+/* So many run at once even if the process was preempted among them. */
+enum { ALWAYS_HURRIED = 32 };
+
 #define SLICE (3 * FO_MILLISECOND / 2)
 
 static void on_next_slice(fo_engine *engine, fo_timer *timer) {
@@ -83,13 +86,14 @@ void fo_pacer_foresee(fo_pacer *pacer, fo_time traffic) {
 void fo_pacer_hurry(fo_pacer *pacer, fo_action *action) {
   fo_time began = fo_system_time();
   if (began - pacer->hurried_until > SLICE)
-    pacer->hurried = 0;
+    pacer->hurried = pacer->hurried_actions = 0;
   bool loop_goes_on = pacer->engine->host->nudge && pacer->state != FO_PACER_CLOSED;
-  if (loop_goes_on && pacer->hurried >= SLICE) {
+  if (loop_goes_on && pacer->hurried >= SLICE && pacer->hurried_actions >= ALWAYS_HURRIED) {
     fo_pacer_add(pacer, FO_QUEUE_TRAFFIC, action);
     pacer->hurried_until = began;
     return;
   }
+  pacer->hurried_actions += pacer->hurried_actions < ALWAYS_HURRIED;
   fo_action_cancel(action);
   action->run(action);
   pacer->hurried_until = fo_system_time();

@@ -33,6 +33,7 @@ typedef struct fo_pacer {
   fo_time now;                    /* the system's time when the latest action began or ended */
   fo_time hurried, hurried_until; /* the time spent in fo_pacer_hurry of late, and its last end */
   unsigned grace_polls;           /* the clock's, when it last yielded */
+  int hurried_actions;            /* in that time */
   fo_immediate start;
   fo_timer next_slice;
 } fo_pacer;

@@ -33,6 +33,12 @@ void fo_clock_fire(fo_engine *engine, uint64_t horizon) {
   bool polled = !engine->io_waits;
   while (is_due(engine, now, horizon)) {
     fo_timer *timer = FO_CONTAINER(clock->timers.least, fo_timer, node);
+    /* A grace that ran out before this timer was due was another's, so this one starts afresh. */
+    if (clock->grace_ends && timer->node.key > clock->grace_ends) {
+      clock->grace_ends = 0;
+      unfavoured = answered ? 0 : engine->ready_tasks;
+      lenient = !fo_clock_virtual(engine);
+    }
     bool overdue = lenient && timer->state != FO_TIMER_SLEEP && now - timer->node.key > OVERDUE;
     if (overdue && !polled) {
       polled = true;

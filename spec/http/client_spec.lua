@@ -148,7 +148,7 @@ describe("HTTP", function()
         return res and tonumber(res.body), err
       end, { limit = 16 }))
       assert.same(kit.range(300), bodies)
-      site:await({ active = 0 })
+      site:meet({ active = 0 })
     end)
 
     it("close after a long idle time", function()
