@@ -6,8 +6,8 @@
 
 enum { TRAFFIC_SHARE = 4 }; /* to one of new connections */
 
-/* So many run at once even if the process was preempted among them. */
-enum { ALWAYS_HURRIED = 32 };
+/* So many, a default batch, run at once even if the process was preempted among them. */
+enum { ALWAYS_HURRIED = 64 };
 
 #define SLICE (3 * FO_MILLISECOND / 2)
 
