@@ -23,6 +23,8 @@ return function(scenario, seed)
   if jit then
     jit.off() -- a trace starts over whenever the collector has work, so it would never end
   end
+  -- On Lua 5.5 a finalizer may close the running coroutine, and `require` would then leak its file.
+  surface.functions()
   local pick = random(seed)
   local shown, calls, active = {}, 0, true
   local rarity, patience = 2 ^ pick(6), pick(150) * (seed % 3)
@@ -47,7 +49,7 @@ return function(scenario, seed)
     end
   end
 
-  -- Looking at a process signal turns the event loop, which may move what is being read.
+  -- Looking at a process signal may abort it, from the middle of anything.
   local polled = seed % 5 == 0 and fanout.signal.os("SIGUSR2")
 
   local function meddle()
