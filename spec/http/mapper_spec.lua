@@ -1,8 +1,8 @@
 -- As a mapper, http.get runs without a thread of its own, and must behave as if it had one.
 local fanout = require("fanout")
 local http = require("fanout.http")
+local isolated = require("spec.support.isolated")
 local kit = require("spec.support.kit")
-local surface = require("spec.robust.surface")
 local wire = require("spec.support.wire")
 
 describe("http.get as a mapper", function()
@@ -27,31 +27,28 @@ describe("http.get as a mapper", function()
     kit.contains(outcomes[3].traceback, "in a task started by fanout.all_settled")
   end)
 
-  it("does not take a finalizer's wait for its own", function()
-    local refused, again = 0, true
-    local function litter()
-      surface.on_collect(function()
-        refused = refused + (pcall(fanout.yield) and 0 or 1)
-        return again and litter()
-      end)
-    end
-    local urls = kit.range(3000)
-    for index = 1, #urls do
-      urls[index] = "nonsense " .. index
-    end
-    local answered = fanout.run(function()
-      for _ = 1, 200 do
-        litter()
+  -- In a process of its own, whose small heap is collected often.
+  it("does not take a finalizer's wait for its own #standalone", function()
+    isolated.run([[
+      local surface, refused, again = require("spec.robust.surface"), 0, true
+      local function litter()
+        surface.on_collect(function()
+          refused = refused + (pcall(fanout.yield) and 0 or 1)
+          return again and litter()
+        end)
       end
-      local count = 0
-      repeat
-        count = count + fanout.each(urls, http.get, { on_failure = function() end })
-      until refused > 1000
-      again = false
-      kit.memory()
-      return count
-    end)
-    assert.equal(0, answered)
+      local urls = kit.copies(1000, "nonsense")
+      fanout.run(function()
+        for _ = 1, 200 do
+          litter()
+        end
+        repeat
+          assert.equal(0, fanout.each(urls, http.get, { on_failure = function() end }))
+        until refused > 4000
+        again = false
+        kit.memory()
+      end)
+    ]])
   end)
 
   it("works while the collector is stopped", function()

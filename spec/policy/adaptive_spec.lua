@@ -48,7 +48,8 @@ describe("an adaptive pool", function()
   }
 
   for name, kind in pairs(KINDS) do
-    describe("on a service that " .. name, function()
+    -- These take millions of calls in a fixed order, which the time slices of other hosts change.
+    describe("on a service that " .. name .. " #standalone #uninstrumented", function()
       local function with_capacity(capacity)
         return simulate({ capacity = capacity, noise = kind.noise, refusal = kind.refusal })
       end
