@@ -1,6 +1,7 @@
 -- An adaptive pool beside AIMD and fixed limits, on simulated services and then over real sockets.
 -- usage: lua5.4 bench/adaptive.lua, from the repository root, with fanout on the module path
 
+local unpack = rawget(table, "unpack") or rawget(_G, "unpack")
 local aimd = require("bench.adaptive.aimd")
 local fanout = require("fanout")
 local http = require("fanout.http")
@@ -113,7 +114,7 @@ end
 local function simulated(refuses)
   heading(refuses and "simulated, refuses" or "simulated, queues")
   for index = 1, QUICK and 2 or #CASES do
-    local title, capacity, run = table.unpack(CASES[index])
+    local title, capacity, run = unpack(CASES[index])
     row(title, refuses, function(make)
       local refusal = refuses and LATENCY / 4 or nil
       local opts = { capacity = capacity, latency = LATENCY, noise = 0.2, refusal = refusal }

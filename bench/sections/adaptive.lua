@@ -5,5 +5,5 @@ local script = require("bench.harness.script")
 
 ---@param settings bench.Settings
 return function(settings)
-  script(settings, "bench/adaptive.lua", hosts.lua54)
+  script(settings, "bench/adaptive.lua", hosts.luajit)
 end
