@@ -1,27 +1,40 @@
 -- busted's output handler for `./run test`: one line for each spec file, and each failure in full.
--- Every outcome also goes to a journal at once, so that a crash or a hang can be placed and counted.
+-- Every outcome also goes to a journal at once, so that a crash or a hang can be placed and counted,
+-- and every failure to a file that is shown again at the end.
 local pretty = require("pl.pretty")
 
----@param options { arguments: string[] } the variant's name and the journal's path
+-- Opened for each line, so that the programs that specs start inherit no descriptor.
+---@param path string
+---@param line string
+local function append(path, line)
+  local file = io.open(path, "a")
+  if not file then
+    error("cannot append to " .. path)
+  end
+  file:write(line, "\n")
+  file:close()
+end
+
+---@param options { arguments: string[] } the variant's name, and the paths of the two files
 return function(options)
   local busted = require("busted")
   local handler = require("busted.outputHandlers.base")()
   local variant, journal_path = options.arguments[1], options.arguments[2]
+  local failures_path = options.arguments[3]
   local tally = { passed = 0, failed = 0 }
 
-  -- Opened for each line, so that the programs that specs start inherit no descriptor.
   local function journal(line)
-    local file = io.open(journal_path, "a")
-    if not file then
-      error("cannot append to " .. journal_path)
-    end
-    file:write(line, "\n")
-    file:close()
+    append(journal_path, line)
   end
 
   local function show(text)
     io.stdout:write(("[%s] %s\n"):format(variant, text))
     io.stdout:flush()
+  end
+
+  local function fail(text)
+    show("FAILED: " .. text)
+    append(failures_path, ("[%s] FAILED: %s"):format(variant, text))
   end
 
   local function count(outcome)
@@ -41,7 +54,7 @@ return function(options)
       message = pretty.write(message)
     end
     local traceback = options.verbose and trace and trace.traceback or ""
-    show(("FAILED: %s\n%s%s\n"):format(handler.getFullName(element), tostring(message), traceback))
+    fail(("%s\n%s%s\n"):format(handler.getFullName(element), tostring(message), traceback))
     if element.descriptor ~= "it" then
       count("failed")
     end
@@ -56,7 +69,7 @@ return function(options)
   end)
   on({ "test", "end" }, function(test, _, status)
     if status == "pending" then
-      show("FAILED: a spec may not be skipped: " .. handler.getFullName(test))
+      fail("a spec may not be skipped: " .. handler.getFullName(test))
     end
     count(status == "success" and "passed" or "failed")
   end)
