@@ -79,7 +79,7 @@ describe("for any input", function()
             { from = from, to = from + roll(1000), sha256 = tostring(roll(9)):rep(64) }
           text = text .. notes.line(pieces[index])
         end
-        assert.same({ identity, pieces }, { notes.parse(text) })
+        assert.same({ identity, pieces, {} }, { notes.parse(text) })
         identity, pieces = notes.parse(mutate(text, roll, pick))
         assert.is_nil((identity and identity.validator or ""):find("%c"))
         for _, piece in ipairs(pieces) do

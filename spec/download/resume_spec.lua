@@ -108,14 +108,12 @@ describe("resume", function()
   end)
 
   local DAMAGE = {
-    ["a part that was cut short"] = { ".part", "^(.).*", "%1" },
+    ["a part that was cut short"] = { ".part", "^(" .. ("."):rep(300) .. ").*", "%1" },
     ["a part with more at its end"] = { ".part", "$", ("junk"):rep(200000) },
     ["notes that end in mid-line"] = { ".part.notes", "......$", "" },
     ["notes with another size"] = { ".part.notes", "size 3", "size 4" },
     ["notes that claim too much"] = { ".part.notes", "(%d+) %d+ (%x+\n)$", "%1 900000 %2" },
-    ["notes of a later version"] = { ".part.notes", "part 1", "part 2" },
-    ["notes that are something else"] = { ".part.notes", ".+", "\255\n\n1 2 3" },
-    ["empty notes"] = { ".part.notes", ".+", "" },
+    ["notes with no piece yet"] = { ".part.notes", "\n0 .*", "\n" },
   }
   for name, damage in pairs(DAMAGE) do
     virtually("gets the right file from " .. name, function()
@@ -127,9 +125,53 @@ describe("resume", function()
     end)
   end
 
-  virtually("does not trust a part without notes", function()
-    process.write(folder.path .. ".part", NEWER.data .. "more")
+  virtually("takes a part whose only piece is damaged for its own", function()
+    kit.fails("timeout", fanout.timeout(0.07, download, { file = FILE, stall = 500000 }))
+    edit(".part", function(text)
+      return "X" .. text:sub(2)
+    end)
     assert.same({ "-" }, finish(FILE))
+  end)
+
+  describe("leaves alone", function()
+    -- Neither a call that fails nor one that succeeds may change the files with these names.
+    local function assert_untouched(...)
+      local before = {}
+      for _, name in ipairs({ ... }) do
+        before[name] = process.read(folder.dir .. "/" .. name)
+      end
+      kit.fails("connect", download({ file = FILE, cut = 2500000, dies = 1 }))
+      folder.holds("old", ...)
+      assert(download({ file = FILE }))
+      folder.holds(FILE, ...)
+      for name, text in pairs(before) do
+        assert.is_true(text == process.read(folder.dir .. "/" .. name), name)
+      end
+    end
+
+    virtually("another file that has the part's name", function()
+      process.write(folder.path .. ".part", "chapter one")
+      assert_untouched("file.part")
+    end)
+
+    virtually("such a file beside the notes of a part that has gone", function()
+      interrupt()
+      process.write(folder.path .. ".part", NEWER.data)
+      assert_untouched("file.part")
+    end)
+
+    virtually("another file that has the notes' name", function()
+      process.write(folder.path .. ".part.notes", "to do")
+      assert_untouched("file.part.notes")
+    end)
+
+    virtually("the files of a later version", function()
+      interrupt()
+      edit(".part.notes", function(text)
+        return text:gsub("part 1", "part 12", 1)
+      end)
+      assert_untouched(kit.unpack(PARTS))
+    end)
   end)
 
   virtually("writes through no link that has the part's name", function()

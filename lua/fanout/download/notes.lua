@@ -17,6 +17,11 @@ local FIRST_LINE = "fanout-part 1\n"
 ---@class fanout.download.Piece: fanout.download.Span
 ---@field sha256 string
 
+---@class fanout.download.Sample a few bytes that tell a download's part file from any other file
+---@field from number
+---@field length number
+---@field fingerprint string
+
 -- Small enough for every product to be exact in a float.
 local HASHES = { { 65599, 2147483647 }, { 92821, 2147483629 }, { 131071, 2147483587 } }
 
@@ -61,16 +66,31 @@ function notes.line(piece)
   return ("%.0f %.0f %s\n"):format(piece.from, piece.to - piece.from, piece.sha256)
 end
 
+---@param offset number
+---@param bytes string
+---@return string
+function notes.sample(offset, bytes)
+  return ("sample %.0f %d %s\n"):format(offset, #bytes, notes.fingerprint(bytes))
+end
+
+---Whether the text is notes of this version, or as much of their start as was written.
+---@param text string
+---@return boolean
+function notes.is_ours(text)
+  return text:sub(1, #FIRST_LINE) == FIRST_LINE:sub(1, #text)
+end
+
 ---Reads notes, which may be anything. A line that is damaged or unfinished is passed over.
 ---@param text string
 ---@return fanout.download.Identity? identity nil unless they are notes of a version that we know
 ---@return fanout.download.Piece[] pieces
+---@return fanout.download.Sample[] samples
 function notes.parse(text)
-  local blank = text:sub(1, #FIRST_LINE) == FIRST_LINE and text:find("\n\n", #FIRST_LINE, true)
+  local blank = notes.is_ours(text) and text:find("\n\n", #FIRST_LINE, true)
   if not blank then
-    return nil, {}
+    return nil, {}, {}
   end
-  local fields, pieces = {}, {}
+  local fields, pieces, samples = {}, {}, {}
   for line in text:sub(#FIRST_LINE + 1, blank):gmatch("[^\n]+") do
     local name, value = line:match("^(%l+) (%C+)$")
     fields[name or ""] = value
@@ -83,8 +103,14 @@ function notes.parse(text)
       pieces[#pieces + 1] = { from = from, to = from + count, sha256 = sha256 }
     end
   end
+  for offset, length, fingerprint in text:sub(blank):gmatch("\nsample (%d+) ([1-9]%d?%d?) (%x+)") do
+    local from = headers.count(offset)
+    samples[#samples + 1] = from
+      and { from = from, length = tonumber(length), fingerprint = fingerprint }
+  end
   return { file = fields.file, size = size, source = fields.source, validator = fields.validator },
-    pieces
+    pieces,
+    samples
 end
 
 return notes

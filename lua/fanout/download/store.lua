@@ -71,9 +71,9 @@ function Store:open(resume, wanted)
     self.spare = self:checked(fs.create(self.path, { sha256 = self.hashes }))
     return nil
   end
-  self.part_is_worthless = part.file:read(0, 1) == ""
-  local identity, pieces = part:read_notes()
-  local have = identity and wanted(identity) and part:intact(pieces, identity.size)
+  self.part_is_worthless = part.was_empty
+  local identity = part.identity
+  local have = identity and wanted(identity) and part:intact()
   if not (identity and have and have.count > 0) then
     return nil
   end
