@@ -31,14 +31,94 @@ describe("a client's", function()
       kit.contains(request.head, "X-New: 2")
     end)
 
-    it("may change the call's timeout", function()
+    on_virtual_time("may change the call's timeout", function()
+      testing.http({ ["*"] = { delay = 9 } })
       local api = http.client({
         timeout = 10,
         on_request = function(req)
           req.timeout = req.timeout / 200
         end,
       })
-      assert.equal(0.05, kit.fails("timeout", api:get(site:url({ stall = "head" }))).timeout)
+      assert.equal(0.05, kit.fails("timeout", api:get("http://a.test/")).timeout)
+    end)
+
+    local function assert_stopped(kind, seconds, ...)
+      local began = fanout.now()
+      local err = kit.fails(kind, fanout.run(...))
+      assert.near(seconds, fanout.now() - began, 1e-6)
+      return err
+    end
+
+    on_virtual_time("is stopped by the call's timeout and signal, and nothing is sent", function()
+      local log = testing.http({ ["*"] = {} })
+      local api, url = http.client({ on_request = kit.after(100) }), "http://u:secret@a.test/"
+      local err = assert_stopped("timeout", 2, api.get, api, url, { timeout = 2 })
+      assert.same({ 2, "http://a.test/", true }, { err.timeout, err.url, err.retryable })
+      kit.contains(err.message, "on_request")
+      assert.is_nil(err.message:find("secret"))
+      assert_stopped("timeout", 30, api.get, api, url)
+      assert_stopped("timeout", 2, api.download, api, url, site.dir .. "/file", { timeout = 2 })
+      err = assert_stopped("timeout", 3, api.get, api, url, { signal = fanout.signal.timeout(3) })
+      assert.is_nil(err.url)
+      assert.equal(0, #log)
+    end)
+
+    on_virtual_time("leaves the request what is left of the time", function()
+      testing.http({ ["*"] = { delay = 50 } })
+      local api, url = http.client({ on_request = kit.after(1.5) }), "http://a.test/"
+      assert_stopped("timeout", 2, api.get, api, url, { timeout = 2 })
+      assert_stopped("timeout", 30, api.get, api, url)
+    end)
+
+    on_virtual_time("has no default timeout in a long transfer", function()
+      testing.http({ ["*"] = { body = "ok" } })
+      local api, url = http.client({ on_request = kit.after(100) }), "http://a.test/"
+      assert(api:get(url, { stream = true })):close()
+      assert(api:download(url, site.dir .. "/file"))
+      assert(api:put(url, { file = site.dir .. "/file" }))
+      assert(api:put(url, { body = function() end }))
+    end)
+
+    on_virtual_time("opens no breaker by being slow", function()
+      local api, breaker = http.client({ on_request = kit.after(100) }), fanout.breaker()
+      for _ = 1, 30 do
+        kit.fails("timeout", breaker:run(api.get, api, "http://a.test/", { timeout = 1 }))
+      end
+    end)
+
+    on_virtual_time("has seen every call that on_done hears of", function()
+      local heard = {}
+      local api = http.client({
+        base_url = "http://a.test/v1",
+        on_request = function(req)
+          req.seen = true
+          fanout.sleep(req.headers.wait or 0)
+        end,
+        on_done = function(req, _, err)
+          heard[#heard + 1] = req.seen and err.kind
+        end,
+      })
+      local controller = fanout.controller()
+      controller:abort()
+      local opts = { signal = controller.signal, headers = { wait = 100 } }
+      assert_stopped("aborted", 0, api.get, api, "/", opts)
+      api:get("/../..")
+      fanout.race({
+        function()
+          return api:get("/")
+        end,
+        os.time,
+      })
+      assert.same({ "aborted", "invalid", "cancelled" }, heard)
+    end)
+
+    it("is not run for a timeout or a signal of the wrong type", function()
+      local api = http.client({ on_request = kit.never })
+      for _, opts in ipairs({ { timeout = "1" }, { signal = 1 } }) do
+        kit.misuse(function()
+          api:get(site:url(), opts)
+        end, "client:get")
+      end
     end)
 
     it("fails the call when it returns a failure or raises", function()

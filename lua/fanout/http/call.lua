@@ -145,12 +145,7 @@ local function finish(plan, ok, res, err)
   if plan.handle and not (ok and res and plan.opts.stream) then
     plan.handle:close()
   end
-  if not ok then
-    error(res, 0)
-  elseif not res then
-    return nil, err
-  end
-  return res
+  return response.hand_on(ok, res, err)
 end
 
 ---@param name string the function that was called, for messages

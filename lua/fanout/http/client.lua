@@ -117,10 +117,12 @@ local function send(self, name, method, url, opts, path)
     apply_defaults(self.download_defaults, merged)
   end
   if self.hooks then
-    return hooks.run(self.hooks, name, {
+    return hooks.run(self.hooks, {
+      name = name,
       method = method,
       url = whole or url,
       opts = merged,
+      is_download = path ~= nil,
       trusted = kinship == "other" and (opts and opts.headers or {}) or nil,
       refusal = err,
       send = function(verb, target, given)

@@ -4,6 +4,7 @@ local engine = require("fanout.internal.engine")
 local fanout = require("fanout")
 local options = require("fanout.http.options")
 local response = require("fanout.http.response")
+local run_on_request = require("fanout.http.on_request")
 
 local native = engine.http
 
@@ -20,9 +21,11 @@ local native = engine.http
 ---@field on_done? fun(req: fanout.http.Outgoing, res: fanout.http.Response?, err: any)
 
 ---@class fanout.http.Hooked one call of a client that has hooks
+---@field name string the function that was called, for messages
 ---@field method string
 ---@field url string
 ---@field opts table a copy
+---@field is_download boolean
 ---@field trusted? fanout.http.Headers for another origin: the caller's own, the only secrets that may go there
 ---@field refusal? fanout.Error why it cannot be sent
 ---@field send fun(method: string, url: string, opts: table): fanout.http.Response?, any
@@ -73,16 +76,19 @@ local function send(set, hooked, req, spellings, hook)
   if hook then
     hook:arm()
   end
-  if hooked.refusal then
-    return nil, hooked.refusal
-  elseif set.on_request then
-    local ok, err = fanout.excuse(set.on_request, req)
-    if not ok and err ~= nil then
+  local timeout = req.timeout
+  if set.on_request then
+    local err
+    timeout, err = fanout.excuse(run_on_request, set.on_request, req, hooked)
+    if err ~= nil then
       return nil, err
     end
   end
+  if hooked.refusal then
+    return nil, hooked.refusal
+  end
   hooked.opts.headers = close_headers(req.headers, spellings, hooked.trusted)
-  hooked.opts.timeout = req.timeout
+  hooked.opts.timeout = timeout
   return hooked.send(req.method, req.url, hooked.opts)
 end
 
@@ -97,24 +103,18 @@ local function report(outcome, hook, ok, res, err)
     outcome.err = res
   end
   hook:call()
-  if not ok then
-    error(res, 0)
-  elseif not res then
-    return nil, err
-  end
-  return res
+  return response.hand_on(ok, res, err)
 end
 
 ---@param set fanout.http.Hooks
----@param name string the call, for messages
 ---@param hooked fanout.http.Hooked
 ---@return fanout.http.Response? res
 ---@return any err
-function hooks.run(set, name, hooked)
+function hooks.run(set, hooked)
   local opts, spellings = hooked.opts, {}
   local req = {
     method = hooked.method:upper(),
-    url = encode.query(name, hooked.url, opts.query),
+    url = encode.query(hooked.name, hooked.url, opts.query),
     headers = open_headers(opts.headers, spellings),
     timeout = opts.timeout,
   }

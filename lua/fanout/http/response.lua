@@ -243,4 +243,19 @@ function response.on_close(res, hook, outcome)
   stream.handle:on_close(hook)
 end
 
+--- Ends a call as the `pcall` of its work ended.
+---@param ok boolean
+---@param res any the response, or what was raised
+---@param err any
+---@return fanout.http.Response? res
+---@return any err
+function response.hand_on(ok, res, err)
+  if not ok then
+    error(res, 0)
+  elseif not res then
+    return nil, err
+  end
+  return res
+end
+
 return response

@@ -1,0 +1,71 @@
+--- Runs a client's `on_request` as a part of its call: under the call's timeout and signal.
+local engine = require("fanout.internal.engine")
+local errors = require("fanout.download.errors")
+local fanout = require("fanout")
+
+local native = engine.http
+
+local DEFAULT_TIMEOUT = 30 -- as in csrc/http/lua/options.c
+
+---@param hooked fanout.http.Hooked
+---@return number? seconds none for a long transfer
+local function default_timeout(hooked)
+  local opts = hooked.opts
+  local is_upload = opts.file or opts.multipart or engine.is_callable(opts.body)
+  return not (hooked.is_download or opts.stream or is_upload) and DEFAULT_TIMEOUT or nil
+end
+
+---@param req fanout.http.Outgoing
+---@param seconds number
+---@return fanout.Error
+local function timed_out(req, seconds)
+  local text = "%s %s: on_request timed out after %g s"
+  return fanout.error(
+    "timeout",
+    text:format(req.method, native.redact(req.url), seconds),
+    { url = errors.without_credentials(req.url), retryable = true, timeout = seconds }
+  )
+end
+
+---@param hook fun(req: fanout.http.Outgoing): nil, any?
+---@param req fanout.http.Outgoing
+---@param hooked fanout.http.Hooked
+---@return number? timeout for the request
+---@return any err
+return function(hook, req, hooked)
+  local default, signal = default_timeout(hooked), hooked.opts.signal
+  local limits = { timeout = req.timeout, signal = signal }
+  native.check(hooked.name, "GET", "", limits)
+  limits.timeout = limits.timeout or default
+
+  local began, started, failure = fanout.now(), false, nil
+  local function run()
+    started = true
+    local value, err = hook(req)
+    if not value then
+      failure = err
+    end
+    return true
+  end
+  local ok, finished, stopped = pcall(fanout.race, { run }, limits)
+  -- `on_done` relies on what the hook puts in `req`, so a call that was stopped at once still runs
+  -- it, as far as its first wait.
+  if not started and ok then
+    fanout.timeout(0, run)
+  elseif not started then
+    pcall(run)
+  end
+
+  if not ok then
+    error(finished, 0)
+  elseif not finished then
+    local is_own = fanout.is_error(stopped, "timeout") and not (signal and signal.aborted)
+    return nil, is_own and timed_out(req, math.max(limits.timeout, 0)) or stopped
+  elseif failure ~= nil then
+    return nil, failure
+  end
+  -- In whole milliseconds, so that a hook which does not wait leaves the timeout as it was given.
+  local spent, timeout =
+    math.floor((fanout.now() - began) * 1000 + 0.5) / 1000, req.timeout or default
+  return type(timeout) == "number" and timeout - spent or timeout
+end
