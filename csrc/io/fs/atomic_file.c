@@ -191,6 +191,9 @@ static void perform_all(fo_atomic_file *file, batch *due) {
       status = UV_ECANCELED;
     if (status == 0 && temporary->descriptor < 0)
       status = open_file(file);
+    if (status == 0 &&
+        (action == FO_FILE_WRITE || action == FO_FILE_TRUNCATE || action == FO_FILE_COMMIT))
+      status = fo_temporary_inherit(temporary);
     if (status == 0)
       status = perform(file, &due->bytes, operation);
     operation->status = status;

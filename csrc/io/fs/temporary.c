@@ -192,21 +192,26 @@ static void forget_name(fo_temporary *file) {
 
 int fo_temporary_open(fo_temporary *file) {
   assert(file->descriptor < 0 && !file->name);
-  struct stat old;
-  file->replaces = stat(file->target, &old) == 0;
+  file->inherits = file->replaces = stat(file->target, &file->old) == 0;
   if (!file->replaces && errno != ENOENT)
     return -errno;
-  int status = file->replaces ? check_replaceable(file->target, &old) : 0;
+  int status = file->replaces ? check_replaceable(file->target, &file->old) : 0;
   if (status == 0)
     status = follow_links(&file->target);
   if (status < 0)
     return status;
   remove_leftovers(file->target);
-  uid_t owner = file->replaces ? old.st_uid : geteuid();
+  uid_t owner = file->replaces ? file->old.st_uid : geteuid();
   if ((status = begin_naming(file)) == 0)
     status = file->suffix ? open_kept(file, owner) : open_hidden(file);
   end_naming(file, status);
-  return status == 0 && file->replaces ? inherit_permissions(file->descriptor, &old) : status;
+  return status == 0 && !file->suffix ? fo_temporary_inherit(file) : status;
+}
+
+int fo_temporary_inherit(fo_temporary *file) {
+  bool due = file->inherits;
+  file->inherits = false;
+  return due ? inherit_permissions(file->descriptor, &file->old) : 0;
 }
 
 int fo_temporary_name(fo_temporary *file) {

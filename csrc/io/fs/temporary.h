@@ -14,12 +14,15 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <sys/stat.h>
 
 typedef struct fo_temporary {
   char *target; /* absolute */
   char *suffix; /* of a kept file, whose name is the target's with this added; otherwise NULL */
   int descriptor;
   bool replaces; /* the target was there when the file was opened */
+  bool inherits; /* the permissions in `old` are yet to be passed on */
+  struct stat old;
 
   pthread_mutex_t lock; /* held while a name is made, moved or removed */
   atomic_bool abandoned;
@@ -34,6 +37,10 @@ void fo_temporary_destroy(fo_temporary *file);
 /* A kept file is opened with what it holds. UV_EBUSY says that it is in use, and UV_EEXIST that its
  * name is taken by a link or by another user's file. */
 int fo_temporary_open(fo_temporary *file);
+
+/* Call before changing the file. A kept one takes the target's permissions no sooner, since its
+ * opener may find that it is someone else's. */
+int fo_temporary_inherit(fo_temporary *file);
 
 /* Gives the file a name beside the target, unless it has one. */
 int fo_temporary_name(fo_temporary *file);
