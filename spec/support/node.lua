@@ -70,7 +70,7 @@ end
 
 function Peers:open(kind, opts)
   opts = opts or {}
-  opts.kind = kind
+  opts.kind, opts.port = kind, opts.host and process.free_port()
   local secure = kind == "https" or kind == "relay" or opts.secure
   local scheme = kind == "socks" and "socks5" or secure and "https" or "http"
   local port = self:ask("open", opts)

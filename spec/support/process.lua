@@ -164,6 +164,9 @@ process.SYSTEM_LUA = "/usr/bin/lua5.4"
 
 -- The port is left in TIME_WAIT. For a minute the system then hands it to nobody else, while a
 -- server that asks for it by number, with SO_REUSEADDR as servers do, gets it.
+--
+-- Every listener on ::1 takes its port from here. One that the system chose may already be another
+-- server's on 127.0.0.1, and "localhost" leads to both.
 function process.free_port()
   local script = [[
     local uv = require("luv")

@@ -154,6 +154,8 @@ end
 -- counts as a request at its first byte. With { full = true } a connect never completes, and with
 -- { refuse = true } it is refused.
 function Server:listen(opts)
+  opts = opts or {}
+  opts.port = opts.host and process.free_port()
   return self:control("listen", nil, opts)
 end
 

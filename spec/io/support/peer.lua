@@ -7,8 +7,9 @@ local Peer = {}
 Peer.__index = Peer
 
 function Peer.start(host)
+  local wanted = host and process.free_port() or 0
   host = host or "127.0.0.1"
-  local child = process.start({ process.SYSTEM_LUA, "-E", MAIN, host })
+  local child = process.start({ process.SYSTEM_LUA, "-E", MAIN, host, wanted })
   local port = child:wait_for("the peer's port", function()
     return tonumber((child:output() or ""):match("^(%d+)\n") or "")
   end)

@@ -105,7 +105,7 @@ local function serve(client)
 end
 
 local listener = uv.new_tcp()
-assert(listener:bind(arg[1], 0))
+assert(listener:bind(arg[1], tonumber(arg[2])))
 assert(listener:listen(1024, function()
   local client = uv.new_tcp()
   listener:accept(client)

@@ -22,7 +22,8 @@ function open(options, reply) {
     peer.sockets.add(socket);
     socket.on("error", () => {}).on("close", () => peer.sockets.delete(socket));
   });
-  listener.listen({ host: options.host ?? "127.0.0.1", port: 0, backlog: 4096 }, () => {
+  const address = { host: options.host ?? "127.0.0.1", port: Number(options.port ?? 0) };
+  listener.listen({ ...address, backlog: 4096 }, () => {
     if (options.once) {
       moveAfterOne(listener, kinds[options.kind](options, peer));
     }

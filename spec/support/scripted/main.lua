@@ -66,7 +66,7 @@ function controls.listen(opts, connection)
   if opts.unix then
     assert(listener:bind(opts.unix))
   else
-    assert(listener:bind(opts.host or "127.0.0.1", 0))
+    assert(listener:bind(opts.host or "127.0.0.1", tonumber(opts.port or 0)))
   end
   if opts.refuse then
     return listener:getsockname().port
