@@ -299,16 +299,19 @@ describe("the resty.http adapter", function()
 
   it("returns a cancellation as a failure, which still sticks", function()
     local results = {}
-    kit.fails(
-      "timeout",
-      fanout.timeout(0.3, function()
+    assert(fanout.race({
+      function()
         local client = connected()
         local res = client:request({ path = path({ size = 4, stall = "body" }) })
         results = { res and select(2, res:read_body()) or "cancelled", (select(2, fetch({}))) }
         fanout.sleep(0)
         results = nil
-      end)
-    )
+      end,
+      function()
+        site:meet({ stalled = 1 })
+        return fanout.sleep(0.05)
+      end,
+    }))
     assert.same({ "cancelled", "cancelled" }, results)
     assert.equal("ok", assert(fetch({})).body)
   end)

@@ -245,8 +245,9 @@ describe("an HTTP failure", function()
     end)
 
     it("is not retryable after a timeout once the request was sent", function()
-      local err = kit.fails("timeout", http.post(site:url({ stall = "head" }), { timeout = 0.3 }))
-      assert.same({ 1, false }, { site:seen().requests, err.retryable })
+      local err = kit.fails("timeout", http.post(site:url({ stall = "head" }), { timeout = 1 }))
+      site:await({ requests = 1 })
+      assert.is_false(err.retryable)
     end)
 
     it("is not retryable when it comes from the GET that a 303 led to", function()

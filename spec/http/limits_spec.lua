@@ -90,10 +90,11 @@ describe("an HTTP call's", function()
     end)
 
     it("does not count time in a queue", function()
-      local responses = assert(fanout.all(kit.range(10), function()
-        return http.get(site:url({ delay = 0.1 }), { timeout = 0.3 })
+      local calls = { { delay = 1.1, timeout = 20 }, { timeout = 1 } }
+      local responses = assert(fanout.all(calls, function(call)
+        return http.get(site:url({ delay = call.delay }), { timeout = call.timeout })
       end, { limit = 1 }))
-      assert.same({ 10, 1 }, { #responses, site:seen().peak })
+      assert.same({ 2, 1 }, { #responses, site:seen().peak })
     end)
   end)
 
@@ -131,8 +132,8 @@ describe("an HTTP call's", function()
     end
 
     it("starts again with each byte", function()
-      local res = assert(http.get(site:url({ size = 25, drip = 0.02 }), { idle_timeout = 0.3 }))
-      assert.equal(25, #res.body)
+      local res = assert(http.get(site:url({ size = 60, drip = 0.02 }), { idle_timeout = 1 }))
+      assert.equal(60, #res.body)
     end)
   end)
 

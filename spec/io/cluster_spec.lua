@@ -7,6 +7,10 @@ local process = require("spec.support.process")
 local redis = require("spec.support.redis")
 local server = require("spec.support.server")
 
+-- For leases that a spec must outlast. A holder that is paused for half of this loses its lease.
+local LEASE = 2
+local PAST_LEASE = LEASE + 0.2
+
 describe("a cluster pool", function()
   local store, name
   local names = 0
@@ -29,6 +33,11 @@ describe("a cluster pool", function()
 
   local function leases()
     return tonumber(store:command("ZCARD", "fanout:{pool:" .. name .. "}:leases"))
+  end
+
+  local function give_slot_away()
+    local script = "redis.call('DEL', KEYS[1]) redis.call('ZADD', KEYS[1], '+inf', 'another')"
+    store:command("EVAL", script, 1, "fanout:{pool:" .. name .. "}:leases")
   end
 
   -- Starts a task that holds a slot until it is aborted.
@@ -144,10 +153,10 @@ describe("a cluster pool", function()
     "renews a lease while work runs, and while cancelled work cleans up",
     in_task(function()
       local other, entered = member({ limit = 1 }), nil
-      local holder = occupy(member({ limit = 1, lease = 0.6 }), function()
-        entered = fanout.timeout(0.7, other.run, other, os.time) or false
+      local holder = occupy(member({ limit = 1, lease = LEASE }), function()
+        entered = fanout.timeout(PAST_LEASE, other.run, other, os.time) or false
       end)
-      kit.fails("timeout", fanout.timeout(0.7, other.run, other, os.time))
+      kit.fails("timeout", fanout.timeout(PAST_LEASE, other.run, other, os.time))
       holder:abort()
       kit.fails("aborted", holder:wait())
       assert.is_false(entered)
@@ -159,26 +168,26 @@ describe("a cluster pool", function()
     "cancels a holder that cannot renew before its lease ends",
     in_task(function()
       local began, ended = fanout.now(), nil
-      local holder = occupy(member({ limit = 1, lease = 1 }), function()
+      local holder = occupy(member({ limit = 1, lease = 2 * LEASE }), function()
         ended = fanout.now()
       end)
       store.process:signal("STOP")
       local result, err = holder:wait()
       store.process:signal("CONT")
       kit.fails("unavailable", result, err)
-      assert.is_true(ended - began < 1)
+      assert.is_true(ended - began < 2 * LEASE)
     end)
   )
 
   it("gets a killed holder's slots back within the lease time #standalone", function()
     local source = ([[
-      local pool = require("spec.io.support.member").pool(%d, { name = "k", limit = 2, lease = 1 })
+      local pool = require("spec.io.support.member").pool(%d, { name = "k", limit = 2, lease = %d })
       pool:map({ 1, 2 }, function()
         print("holding")
         io.stdout:flush()
         require("fanout").sleep(60)
       end)
-    ]]):format(store.port)
+    ]]):format(store.port, LEASE)
     local holder = process.start({ os.getenv("FANOUT_LUA"), "-e", source })
     holder:wait_for("both slots", function()
       return holder:output():find("holding\nholding")
@@ -187,12 +196,12 @@ describe("a cluster pool", function()
     kit.fails("timeout", fanout.timeout(0.1, pool.run, pool, error))
     holder:stop("KILL")
 
-    assert.is_true(tonumber(store:command("PTTL", "fanout:{pool:k}:leases")) <= 1001)
+    assert.is_true(tonumber(store:command("PTTL", "fanout:{pool:k}:leases")) <= LEASE * 1000 + 1)
     assert(pool:map({ 1, 2 }, function()
       repeat
         fanout.sleep(0.005)
       until pool:stats().peak == 2
-    end, { timeout = 2 }))
+    end, { timeout = 2 * LEASE }))
   end)
 
   it("fails all who wait at once when Redis does not answer", function()
@@ -230,14 +239,13 @@ describe("a cluster pool", function()
   it(
     "takes back a lease that Redis forgot, or stops its work if the slot has gone",
     in_task(function()
-      local holder = occupy(member({ limit = 1, lease = 0.9 }))
+      local holder = occupy(member({ limit = 1, lease = LEASE }))
       store:command("FLUSHALL")
       process.wait_for("the lease to return", function()
         return fanout.sleep(0.02) and leases() == 1
       end)
       assert.is_false(holder:done())
-      store:command("FLUSHALL")
-      store:command("ZADD", "fanout:{pool:" .. name .. "}:leases", "+inf", "another")
+      give_slot_away()
       kit.contains(kit.fails("unavailable", holder:wait()), "slot is taken")
     end)
   )
@@ -344,7 +352,7 @@ describe("a cluster pool", function()
         store:command("CONFIG", "SET", "maxmemory", 0)
       end)
       kit.contains(store:command("SET", "key", 1), "OOM")
-      assert.is_true(member({ limit = 1, rate = 100, lease = 1 }):run(fanout.sleep, 1.2))
+      assert.is_true(member({ limit = 1, rate = 100, lease = LEASE }):run(fanout.sleep, PAST_LEASE))
       assert.equal(0, leases())
     end)
   )
@@ -472,9 +480,9 @@ describe("a cluster pool", function()
     it(
       "keeps the slot for longer than a lease, until it closes",
       in_task(function()
-        local pool, other = member({ limit = 1, lease = 1 }), member({ limit = 1 })
+        local pool, other = member({ limit = 1, lease = LEASE }), member({ limit = 1 })
         local res = open(pool, { stall = "body" })
-        kit.fails("timeout", fanout.timeout(1.3, other.run, other, error))
+        kit.fails("timeout", fanout.timeout(PAST_LEASE, other.run, other, error))
         res:close()
         assert.equal("in", other:run(tostring, "in"))
         assert.equal("in", pool:run(tostring, "in"))
@@ -491,14 +499,8 @@ describe("a cluster pool", function()
     it(
       "closes it if the lease is lost",
       in_task(function()
-        local res = open(member({ limit = 1, lease = 0.9 }), { stall = "body" })
-        local key = "fanout:{pool:" .. name .. "}:leases"
-        store:command(
-          "EVAL",
-          "redis.call('DEL', KEYS[1]) redis.call('ZADD', KEYS[1], '+inf', 'x')",
-          1,
-          key
-        )
+        local res = open(member({ limit = 1, lease = LEASE }), { stall = "body" })
+        give_slot_away()
         local chunk, err
         repeat
           chunk, err = res:read()

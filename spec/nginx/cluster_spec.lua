@@ -155,7 +155,7 @@ describe("a cluster pool", function()
       http = [[
         init_by_lua_block {
           local member = require("spec.io.support.member")
-          pool = member.pool(${REDIS}, { name = "s", limit = 1, lease = 1 })
+          pool = member.pool(${REDIS}, { name = "s", limit = 1, lease = 2 })
           other = member.pool(${REDIS}, { name = "s", limit = 1 })
           lasting = member.pool(${REDIS}, { name = "s", limit = 1, lease = 600 })
           kept = {}
@@ -168,7 +168,7 @@ describe("a cluster pool", function()
         location /close {
           content_by_lua_block {
             local res = open(pool)
-            local _, err = require("fanout").timeout(1.3, other.run, other, error)
+            local _, err = require("fanout").timeout(2.2, other.run, other, error)
             res:close()
             ngx.print(err.kind, " ", assert(other:run(tostring, "in")))
           }

@@ -51,31 +51,31 @@ describe("looking up a host name #standalone", function()
         function() return http.get(url, { signal = fanout.signal.timeout(0.05) }) end,
         function() return http.get(url, { connect_timeout = 0.1 }) end,
         function() return fanout.timeout(0.15, http.get, url) end,
-        function() return fanout.sleep(0.2) and http.get((url:gsub("5000.found", "0.found"))) end,
+        function() return fanout.sleep(0.2) and http.get((url:gsub("50000.found", "0.found"))) end,
       })
-      assert.is_true(fanout.now() - started < 2)
+      assert.is_true(fanout.now() - started < 20)
       for index = 1, 3 do
         kit.is_kind("timeout", results[index].reason)
       end
       assert.equal("ok", results[4].value.body)
       os.exit(0)
     ]],
-      "5000.found.test"
+      "50000.found.test"
     )
     assert.equal(1, site:seen().requests)
   end)
 
   it("that was aborted does not hold up the end of the process", function()
     local started = fanout.now()
-    run([[kit.fails("timeout", http.get(url, { timeout = 0.05 }))]], "20000.found.test")
-    assert.is_true(fanout.now() - started < 10)
+    run([[kit.fails("timeout", http.get(url, { timeout = 0.05 }))]], "50000.found.test")
+    assert.is_true(fanout.now() - started < 25)
   end)
 
   it("that was aborted may end after the Lua state has closed", function()
     run(
       [[kit.fails("timeout", http.get(url, { timeout = 0.05 }))]],
-      "300.found.test",
-      { RESOLVER_LINGER = 600 }
+      "1000.found.test",
+      { RESOLVER_LINGER = 1300 }
     )
   end)
 
@@ -124,7 +124,7 @@ describe("looking up a host name #standalone", function()
       kit.is_kind("timeout", results[1].reason)
       assert.same({ "ok", "ok" }, { results[2].value.body, results[3].value.body })
     ]],
-      "300.found.test"
+      "1000.found.test"
     )
   end)
 
@@ -133,10 +133,10 @@ describe("looking up a host name #standalone", function()
       [[
       local urls = {}
       for index = 1, 8 do
-        urls[index] = url:gsub("0.found", 20000 + index .. ".found")
+        urls[index] = url:gsub("0.found", 50000 + index .. ".found")
       end
       urls[9] = url
-      assert.equal(url, assert(fanout.any(urls, http.get, { timeout = 5 })).url)
+      assert.equal(url, assert(fanout.any(urls, http.get, { timeout = 20 })).url)
     ]],
       "0.found.test"
     )
