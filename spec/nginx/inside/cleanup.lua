@@ -1,34 +1,22 @@
 -- Deferred functions run once, however their request ends.
 local fanout = require("fanout")
-local http = require("fanout.http")
 local kit = require("spec.support.kit")
 local site = require("spec.support.resty.site")
 
-local tag, events
-
-before_each(function()
-  tag, events = site.tag(), {}
-end)
-
-local function note(event)
-  table.insert(events, event)
-end
-
-local function hang()
-  return http.get(site.url({ tag = tag, stall = "head" }))
-end
+local scene = require("spec.support.resty.scene")(before_each)
+local hang, note = scene.hang, scene.note
 
 local function await_events(expected)
   site.await(#expected .. " events", function()
-    return events[#expected]
+    return scene.events[#expected]
   end)
   site.await_idle()
-  assert.same(expected, events)
+  assert.same(expected, scene.events)
 end
 
 local function leave(handler)
   local client = site.open(handler)
-  site.seen(tag, { requests = 1 })
+  site.seen(scene.tag, { requests = 1 })
   client:close()
 end
 
@@ -41,7 +29,7 @@ local function end_beside(fn, argument)
       fanout.all({
         work,
         function()
-          site.seen(tag, { requests = 1 })
+          site.seen(scene.tag, { requests = 1 })
           fn(argument)
         end,
       })
@@ -57,7 +45,7 @@ endings["an uncaught error"] = function(work)
   site.may_log("on purpose")
   site.call(function()
     ngx.thread.spawn(work)
-    site.seen(tag, { requests = 1 })
+    site.seen(scene.tag, { requests = 1 })
     error("on purpose")
   end)
 end
@@ -65,7 +53,7 @@ end
 endings["ngx.thread.kill"] = function(work)
   site.call(function()
     local thread = ngx.thread.spawn(work)
-    site.seen(tag, { requests = 1 })
+    site.seen(scene.tag, { requests = 1 })
     assert(ngx.thread.kill(thread))
   end)
 end
@@ -75,15 +63,15 @@ for name, finish in pairs(endings) do
     it("a Redis lock is released", function()
       finish(function()
         fanout.run(function()
-          assert(site.redis():set(tag, "held"))
+          assert(site.redis():set(scene.tag, "held"))
           fanout.defer(function()
-            note(site.redis():del(tag))
+            note(site.redis():del(scene.tag))
           end)
           hang()
         end)
       end)
       await_events({ 1 })
-      assert.equal(0, site.redis():exists(tag))
+      assert.equal(0, site.redis():exists(scene.tag))
     end)
 
     it("they run inner first and last first, as cancelled, with their context", function()
@@ -128,7 +116,7 @@ for name, finish in pairs(endings) do
         coroutine.wrap(handler)()
       end)
       await_events({ "deferred" })
-      site.seen(tag, { aborted = 1, open = 0 })
+      site.seen(scene.tag, { aborted = 1, open = 0 })
       -- A wait that was left pending would crash the worker when its semaphore is next posted.
       assert(fanout.all(kit.copies(8, kit.after(0.001))))
     end)
@@ -186,7 +174,7 @@ describe("deferred functions", function()
           fanout.defer(function()
             started = started + 1
             gate:wait()
-            events[index] = ngx.ctx.index
+            scene.events[index] = ngx.ctx.index
           end, { timeout = 60 })
           ngx.exit(204)
         end)
@@ -229,22 +217,22 @@ describe("a disconnect is an ordinary cancellation:", function()
   it("shielded work finishes", function()
     leave(function()
       fanout.all({
-        kit.hang(events, "sibling"),
+        kit.hang(scene.events, "sibling"),
         function()
           note(fanout.shield(hang).body)
         end,
       })
     end)
     site.await("the sibling's cleanup", function()
-      return events[1]
+      return scene.events[1]
     end)
-    site.release(tag)
+    site.release(scene.tag)
     await_events({ "sibling", "ok" })
   end)
 
   it("a deferred function that has begun finishes", function()
     leave(function()
-      ngx.thread.spawn(fanout.run, kit.hang(events, "other call"))
+      ngx.thread.spawn(fanout.run, kit.hang(scene.events, "other call"))
       fanout.run(function()
         fanout.defer(function()
           note(hang().body)
@@ -252,9 +240,9 @@ describe("a disconnect is an ordinary cancellation:", function()
       end)
     end)
     site.await("the other call's cleanup", function()
-      return events[1]
+      return scene.events[1]
     end)
-    site.release(tag)
+    site.release(scene.tag)
     await_events({ "other call", "ok" })
   end)
 
@@ -279,9 +267,9 @@ describe("the program's own ngx.on_abort", function()
       note(fanout.run(hang).body)
     end)
     site.await("the callback", function()
-      return events[1]
+      return scene.events[1]
     end)
-    site.release(tag)
+    site.release(scene.tag)
     await_events({ "heard", "ok" })
   end)
 
@@ -291,7 +279,7 @@ describe("the program's own ngx.on_abort", function()
         note("heard")
         ngx.exit(499)
       end))
-      fanout.all({ kit.hang(events, "deferred"), hang })
+      fanout.all({ kit.hang(scene.events, "deferred"), hang })
     end)
     await_events({ "heard", "deferred" })
   end)

@@ -3,19 +3,14 @@ local http = require("fanout.http")
 local kit = require("spec.support.kit")
 local site = require("spec.support.resty.site")
 
-local tag, pool, controller, events
+local scene = require("spec.support.resty.scene")(before_each)
+local hang, note = scene.hang, scene.note
+
+local pool, controller
 
 before_each(function()
-  tag, pool, controller, events = site.tag(), fanout.pool(2), fanout.controller(), {}
+  pool, controller = fanout.pool(2), fanout.controller()
 end)
-
-local function note(event)
-  table.insert(events, event)
-end
-
-local function hang()
-  return http.get(site.url({ tag = tag, stall = "head" }))
-end
 
 -- Holds one of everything: two transfers in slots, a place in the queue, a cosocket, a timer and a
 -- listener. Whatever it runs after the upstream has had three requests shows in `events`.
@@ -35,21 +30,21 @@ local function hold_everything()
   for _ = 1, 3 do
     guarded(pool.run, pool, hang)
   end
-  guarded(site.stall, tag)
+  guarded(site.stall, scene.tag)
   guarded(fanout.sleep, 3600)
   guarded(fanout.with, controller.signal, fanout.sleep, 3600)
 end
 
 -- Each of the six deferred functions runs once, and `also` counts any other events.
 local function assert_released(also)
-  site.seen(tag, { requests = 3, aborted = 3, open = 0 })
+  site.seen(scene.tag, { requests = 3, aborted = 3, open = 0 })
   site.await_idle()
   assert.same({ tasks = 0, timers = 0, transfers = 0, listeners = 0 }, fanout.stats())
   assert.same({ 0, 0 }, { pool:stats().active, pool:stats().queued })
   controller:abort()
   assert.equal("next", pool:run(kit.after(0.002, "next")))
   local counts, expected = {}, also or {}
-  for _, event in ipairs(events) do
+  for _, event in ipairs(scene.events) do
     counts[event] = (counts[event] or 0) + 1
   end
   expected.deferred = 6
@@ -57,7 +52,7 @@ local function assert_released(also)
 end
 
 local function once_held(fn, ...)
-  site.seen(tag, { requests = 3 })
+  site.seen(scene.tag, { requests = 3 })
   return fn(...)
 end
 
@@ -207,13 +202,13 @@ describe("a dead request", function()
     local other = site.tag()
     local client = site.open(function()
       local urls =
-        { site.url({ tag = tag, stall = "head" }), site.url({ tag = other, stall = "body" }) }
+        { site.url({ tag = scene.tag, stall = "head" }), site.url({ tag = other, stall = "body" }) }
       fanout.all(urls, http.get)
     end)
-    site.seen(tag, { stalled = 1 })
+    site.seen(scene.tag, { stalled = 1 })
     site.seen(other, { stalled = 1 })
     client:close()
-    site.seen(tag, { aborted = 1, open = 0 })
+    site.seen(scene.tag, { aborted = 1, open = 0 })
     site.seen(other, { aborted = 1, open = 0 })
   end)
 
@@ -222,7 +217,7 @@ describe("a dead request", function()
     local holder = site.open(function()
       pool:run(hang)
     end)
-    site.seen(tag, { requests = 1 })
+    site.seen(scene.tag, { requests = 1 })
     local waiter = site.open(function()
       ngx.print(pool:run(kit.after(0, "got it")))
     end)
@@ -258,7 +253,7 @@ describe("a dead request", function()
         task = fanout.spawn(hang)
       end)
     end)
-    site.seen(tag, { requests = 1 })
+    site.seen(scene.tag, { requests = 1 })
     client:close()
     local value, err = task:wait({ timeout = 10 })
     assert.is_nil(value)
@@ -273,7 +268,7 @@ describe("a dead request", function()
     local client = site.open(function()
       breaker:run(hang)
     end)
-    site.seen(tag, { requests = 1 })
+    site.seen(scene.tag, { requests = 1 })
     client:close()
     site.await("a new probe", function()
       return breaker:run(kit.after(0, "up"))
@@ -285,15 +280,15 @@ end)
 describe("what a handler makes outside any task", function()
   local function listen_and_stream()
     controller.signal:on_abort(note)
-    local url = site.url({ tag = tag, size = 64, stall = "body" })
+    local url = site.url({ tag = scene.tag, size = 64, stall = "body" })
     -- Kept reachable, so that the collector cannot be what closes it.
-    events.stream = assert(http.get(url, { stream = true }))
+    scene.events.stream = assert(http.get(url, { stream = true }))
   end
 
   local function assert_gone()
-    site.seen(tag, { aborted = 1, open = 0 })
+    site.seen(scene.tag, { aborted = 1, open = 0 })
     controller:abort("late")
-    assert.is_nil(events[1])
+    assert.is_nil(scene.events[1])
   end
 
   it("is released when the request ends", function()
@@ -307,7 +302,7 @@ describe("what a handler makes outside any task", function()
       ngx.sleep(3600)
     end)
     site.await("the stream", function()
-      return events.stream
+      return scene.events.stream
     end)
     client:close()
     assert_gone()
@@ -323,7 +318,7 @@ describe("what a handler makes outside any task", function()
       controller.signal:on_abort(note)
     end)
     controller:abort("late")
-    assert.same({}, events)
+    assert.same({}, scene.events)
   end)
 
   it("lasts while the request does, from one phase to the next", function()
@@ -331,15 +326,15 @@ describe("what a handler makes outside any task", function()
       access = listen_and_stream,
       content = function()
         controller:abort("in time")
-        site.release(tag)
+        site.release(scene.tag)
         local size = 0
-        for chunk in events.stream.read, events.stream do
+        for chunk in scene.events.stream.read, scene.events.stream do
           size = size + #chunk
         end
         ngx.print(size)
       end,
     })
-    assert.same({ "64", "in time" }, { body, events[1] })
+    assert.same({ "64", "in time" }, { body, scene.events[1] })
   end)
 end)
 
@@ -358,27 +353,27 @@ describe("a disconnect", function()
       end)
       note(err.reason)
     end)
-    site.seen(tag, { requests = 1 })
+    site.seen(scene.tag, { requests = 1 })
     client:close()
     site.await("the handler to end", function()
-      return events[2]
+      return scene.events[2]
     end)
-    assert.same({ "deferred", "client left" }, events)
-    site.seen(tag, { aborted = 1, open = 0 })
+    assert.same({ "deferred", "client left" }, scene.events)
+    site.seen(scene.tag, { aborted = 1, open = 0 })
   end)
 
   it("goes unseen without lua_check_client_abort", function()
     local client = site.open(function()
       note(assert(hang()).body)
     end, "/unwatched")
-    site.seen(tag, { requests = 1 })
+    site.seen(scene.tag, { requests = 1 })
     client:close()
     ngx.sleep(0.02)
-    site.release(tag)
+    site.release(scene.tag)
     site.await("the handler to end", function()
-      return events[1]
+      return scene.events[1]
     end)
-    assert.same({ "ok" }, events)
+    assert.same({ "ok" }, scene.events)
   end)
 end)
 
@@ -388,15 +383,15 @@ describe("a caller that is a light thread and gets killed", function()
       pool:map({ 1, 2, 3 }, hang)
       note("went on")
     end)
-    site.seen(tag, { requests = 2 })
+    site.seen(scene.tag, { requests = 2 })
     assert(ngx.thread.kill(thread))
   end
 
   local function assert_freed()
-    site.seen(tag, { requests = 2, aborted = 2, open = 0 })
+    site.seen(scene.tag, { requests = 2, aborted = 2, open = 0 })
     site.await_idle()
     assert.equal(0, pool:stats().active)
-    assert.same({}, events)
+    assert.same({}, scene.events)
   end
 
   it("lets the request end, which releases its work", function()
@@ -433,15 +428,15 @@ describe("a caller that is a light thread and gets killed", function()
     "gives its slots back at once, and lets the request end when a task's cosocket returns",
     function()
       local client = site.open(function()
-        local thread = ngx.thread.spawn(pool.run, pool, site.stall, tag)
-        site.seen(tag, { requests = 1 })
+        local thread = ngx.thread.spawn(pool.run, pool, site.stall, scene.tag)
+        site.seen(scene.tag, { requests = 1 })
         assert(ngx.thread.kill(thread))
         ngx.print("ended")
       end)
-      site.seen(tag, { requests = 1 })
+      site.seen(scene.tag, { requests = 1 })
       site.await_idle()
       assert.equal(0, pool:stats().active)
-      site.release(tag)
+      site.release(scene.tag)
       assert.equal("ended", (site.answer(client)))
     end
   )
@@ -449,16 +444,16 @@ describe("a caller that is a light thread and gets killed", function()
   it("leaves a task that it could not reach cancelled for good", function()
     site.call(function()
       local thread = ngx.thread.spawn(fanout.run, function()
-        site.stall(tag)
+        site.stall(scene.tag)
         note(select(2, pcall(hang)).kind)
         note(select(2, pcall(hang)).kind)
       end)
-      site.seen(tag, { requests = 1 })
+      site.seen(scene.tag, { requests = 1 })
       assert(ngx.thread.kill(thread))
       site.await_idle()
-      site.release(tag)
+      site.release(scene.tag)
     end)
-    assert.same({ "cancelled", "cancelled" }, events)
+    assert.same({ "cancelled", "cancelled" }, scene.events)
   end)
 
   it("lets the request end when a task is then cancelled in a coroutine", function()
@@ -466,7 +461,7 @@ describe("a caller that is a light thread and gets killed", function()
       local thread = ngx.thread.spawn(fanout.with, controller.signal, function()
         coroutine.resume(coroutine.create(hang))
       end)
-      site.seen(tag, { requests = 1 })
+      site.seen(scene.tag, { requests = 1 })
       assert(ngx.thread.kill(thread))
       controller:abort()
       ngx.print("ended")
@@ -478,9 +473,9 @@ describe("a caller that is a light thread and gets killed", function()
   it("is not woken by a transfer that ends later", function()
     local body = site.call(function()
       local thread = ngx.thread.spawn(hang)
-      site.seen(tag, { requests = 1 })
+      site.seen(scene.tag, { requests = 1 })
       assert(ngx.thread.kill(thread))
-      site.release(tag)
+      site.release(scene.tag)
       ngx.print(assert(http.get(site.url({ delay = 0.02 }))).body)
     end)
     assert.equal("ok", body)

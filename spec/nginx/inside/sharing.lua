@@ -3,15 +3,8 @@ local http = require("fanout.http")
 local kit = require("spec.support.kit")
 local site = require("spec.support.resty.site")
 
-local tag
-
-before_each(function()
-  tag = site.tag()
-end)
-
-local function hang()
-  return http.get(site.url({ tag = tag, stall = "head" }))
-end
+local scene = require("spec.support.resty.scene")(before_each)
+local hang = scene.hang
 
 describe("the requests of a worker", function()
   it("are bounded together by one pool", function()
@@ -19,14 +12,14 @@ describe("the requests of a worker", function()
     for index = 1, 10 do
       clients[index] = site.open(function()
         ngx.print(#assert(pool:map(kit.range(4), function()
-          return http.get(site.url({ tag = tag, after = 3, delay = 0.002 }))
+          return http.get(site.url({ tag = scene.tag, after = 3, delay = 0.002 }))
         end)))
       end)
     end
     for _, client in ipairs(clients) do
       assert.equal("4", (site.answer(client)))
     end
-    assert.equal(3, site.seen(tag, { answered = 40 }).peak)
+    assert.equal(3, site.seen(scene.tag, { answered = 40 }).peak)
   end)
 
   it("fan out to Redis over no more connections than the pool has slots", function()
@@ -34,7 +27,7 @@ describe("the requests of a worker", function()
     local counts = assert(pool:map(kit.range(200), function()
       local client = site.redis()
       connections[assert(client:client("id"))] = true
-      local count = assert(client:incr(tag))
+      local count = assert(client:incr(scene.tag))
       assert(client:set_keepalive())
       return count
     end))
@@ -48,11 +41,11 @@ describe("the requests of a worker", function()
       local controller, clients = fanout.controller(), {}
       for index, work in ipairs({ hang, site.stall }) do
         clients[index] = site.open(function()
-          local _, err = fanout.with(controller.signal, work, tag)
+          local _, err = fanout.with(controller.signal, work, scene.tag)
           ngx.print(err.kind, " ", err.reason)
         end)
       end
-      site.seen(tag, { requests = 2 })
+      site.seen(scene.tag, { requests = 2 })
       site.call({
         [phase] = function()
           controller:abort("drain")
@@ -61,7 +54,7 @@ describe("the requests of a worker", function()
       for _, client in ipairs(clients) do
         assert.equal("aborted drain", (site.answer(client)))
       end
-      site.seen(tag, { aborted = 2, open = 0 })
+      site.seen(scene.tag, { aborted = 2, open = 0 })
     end)
   end
 
@@ -85,14 +78,14 @@ describe("the requests of a worker", function()
         return fn(channel)
       end)
     end)
-    site.seen(tag, { requests = 1 })
+    site.seen(scene.tag, { requests = 1 })
     local reader = site.open(function()
       for value in channel:items() do
         ngx.print(value)
       end
     end)
     leaver:close()
-    site.seen(tag, { aborted = 1 })
+    site.seen(scene.tag, { aborted = 1 })
     for _, value in ipairs({ "a", "b", "c" }) do
       assert(channel:send(value))
     end
@@ -105,7 +98,7 @@ describe("the requests of a worker", function()
     for index = 1, 2 do
       clients[index] = site.open(function()
         local ok, result = pcall(pool.run, pool, function()
-          site.answer(site.connect({ tag = tag, after = 2 }))
+          site.answer(site.connect({ tag = scene.tag, after = 2 }))
           return pool:run(kit.after(0, "ran"))
         end)
         ngx.print(ok and result or result.kind)
@@ -124,7 +117,7 @@ describe("the requests of a worker", function()
         return hang()
       end, { limit = 1000 })
     end)
-    site.seen(tag, { stalled = 1000 })
+    site.seen(scene.tag, { stalled = 1000 })
     for _ = 1, 50 do
       local body = site.call(function()
         ngx.print(assert(http.get(site.url({ body = "served" }))).body)
@@ -133,7 +126,7 @@ describe("the requests of a worker", function()
     end
     assert.equal(1000, fanout.stats().transfers)
     client:close()
-    site.seen(tag, { aborted = 1000, open = 0 })
+    site.seen(scene.tag, { aborted = 1000, open = 0 })
   end)
 
   it("are served while one of them only ever yields", function()
@@ -163,13 +156,13 @@ describe("the requests of a worker", function()
     local client = site.open(function()
       fanout.all({ hang, kit.after(3600) })
     end)
-    site.seen(tag, { stalled = 1 })
+    site.seen(scene.tag, { stalled = 1 })
     local before, cpu = wakes(), os.clock()
     ngx.sleep(0.3)
     assert.is_true(wakes() - before < 10)
     assert.is_true(os.clock() - cpu < 0.1)
     client:close()
-    site.seen(tag, { open = 0 })
+    site.seen(scene.tag, { open = 0 })
   end)
 end)
 
@@ -195,8 +188,8 @@ describe("detach", function()
         ngx.print(assert(task:wait()).body)
       end)
     end
-    site.seen(tag, { requests = 1 })
-    site.release(tag)
+    site.seen(scene.tag, { requests = 1 })
+    site.release(scene.tag)
     for _, client in ipairs(clients) do
       assert.equal("ok", (site.answer(client)))
     end
@@ -208,10 +201,10 @@ describe("detach", function()
       task = fanout.detach(hang)
       fanout.all({ task, hang })
     end)
-    site.seen(tag, { requests = 2 })
+    site.seen(scene.tag, { requests = 2 })
     client:close()
-    site.seen(tag, { aborted = 1 })
-    site.release(tag)
+    site.seen(scene.tag, { aborted = 1 })
+    site.release(scene.tag)
     assert.equal("ok", assert(task:wait()).body)
   end)
 
@@ -221,15 +214,15 @@ describe("detach", function()
       fanout.defer(function()
         cleaned = true
       end)
-      site.stall(tag)
+      site.stall(scene.tag)
     end)
-    site.seen(tag, { requests = 1 })
+    site.seen(scene.tag, { requests = 1 })
     site.call(function()
       task:abort("enough")
     end)
     assert.equal("enough", kit.fails("aborted", task:wait()).reason)
     assert.is_true(cleaned)
-    site.seen(tag, { aborted = 1, open = 0 })
+    site.seen(scene.tag, { aborted = 1, open = 0 })
   end)
 
   it("never runs if it is aborted before its timer", function()
@@ -268,13 +261,13 @@ describe("detach", function()
   it("is not ended by another detached task's ngx.exit", function()
     local survivor = fanout.detach(hang)
     local quitter = fanout.detach(function()
-      site.seen(tag, { requests = 1 })
+      site.seen(scene.tag, { requests = 1 })
       ngx.exit(ngx.OK)
     end)
     site.await("the exit", function()
       return quitter:done()
     end)
-    site.release(tag)
+    site.release(scene.tag)
     assert.equal("ok", assert(survivor:wait()).body)
   end)
 end)
