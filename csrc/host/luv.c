@@ -87,9 +87,18 @@ static void update_watch(lua_State *L, luv_host *luv) {
   lua_call(L, 1, 0);
 }
 
+/* Where a batch ends decides the order of tasks, which real time must not on a virtual clock. */
+static bool is_late(const fo_engine *engine, fo_time until) {
+  return !fo_clock_virtual(engine) && fo_system_time() >= until;
+}
+
 static void serve_root(lua_State *L, luv_host *luv, fo_root *root, fo_time until) {
+  fo_engine *engine = root->engine;
+  fo_time epoch = engine->clock.epoch; /* a virtual run begins with a whole batch */
   luv->stepping = root;
-  for (int steps = 0; steps < BATCH && fo_root_front(root) && fo_system_time() < until; steps++)
+  for (int steps = 0; steps < BATCH && fo_root_front(root) && epoch == engine->clock.epoch &&
+                      !is_late(engine, until);
+       steps++)
     fo_coroutines_step(L, fo_root_front(root));
   luv->stepping = NULL;
   if (fo_root_ended(root))
@@ -101,7 +110,7 @@ static void serve_root(lua_State *L, luv_host *luv, fo_root *root, fo_time until
 /* Serves each root that is ready now, once. */
 static void serve_roots(lua_State *L, luv_host *luv, fo_time until) {
   fo_link *last = luv->ready.previous;
-  for (bool more = last != &luv->ready; more && fo_system_time() < until;) {
+  for (bool more = last != &luv->ready; more && !is_late(fo_engine_of(L), until);) {
     fo_link *link = fo_list_shift(&luv->ready);
     more = link != last;
     serve_root(L, luv, FO_CONTAINER(link, background_root, link)->root, until);

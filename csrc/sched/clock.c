@@ -79,7 +79,7 @@ void fo_clock_enter_virtual(fo_engine *engine) {
     const fo_time step = FO_SECOND / 512;
     fo_time now = fo_now(engine);
     clock->epoch = clock->frozen = fo_after(now, step - now % step);
-    clock->random = 0;
+    clock->random = clock->virtual_steps = 0;
   }
   clock->virtual_runs++;
 }

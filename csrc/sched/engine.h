@@ -19,6 +19,8 @@ typedef struct fo_clock {
   unsigned grace_polls; /* how often they have had the loop polled */
   bool answered;        /* I/O has woken a task since timers were last looked at */
   int virtual_runs;
+  unsigned
+      virtual_steps; /* for a host that counts its time slices in steps while time is virtual */
   uint64_t random;   /* restarts with each virtual run, so that jitter replays */
   size_t foreground; /* armed timers that can end a wait */
 } fo_clock;

@@ -227,7 +227,8 @@ void fo_executor_free(fo_executor *executor) {
 }
 
 bool fo_executor_may_go_on(fo_executor *executor) {
-  if (!executor->owed_a_step && !fo_list_linked(&executor->postponed) && fo_nginx_slice_spent()) {
+  if (!executor->owed_a_step && !fo_list_linked(&executor->postponed) &&
+      fo_nginx_slice_spent(executor->root->engine)) {
     /* The executor that spent the slice comes here first, and so goes last. */
     fo_list_prepend(&executor->nginx->postponed, &executor->postponed);
     fo_nginx_schedule(executor->nginx);
@@ -237,6 +238,7 @@ bool fo_executor_may_go_on(fo_executor *executor) {
 
 void fo_executor_went_on(fo_executor *executor) {
   executor->owed_a_step = false;
+  executor->root->engine->clock.virtual_steps++;
   executor->nginx->horizon = executor->root->engine->sequence;
 }
 

@@ -8,11 +8,16 @@
 #define SLICE (2 * FO_MILLISECOND)
 #define LONGEST_CHECK_PERIOD FO_SECOND
 
+/* Where a slice ends decides the order of tasks, which real time must not on a virtual clock. */
+enum { STEPS_IN_VIRTUAL_SLICE = 512 };
+
 fo_link fo_nginx_engines = {&fo_nginx_engines, &fo_nginx_engines};
 static fo_guest guest;
 static fo_time slice_began;
 
-bool fo_nginx_slice_spent(void) {
+bool fo_nginx_slice_spent(const fo_engine *engine) {
+  if (fo_clock_virtual(engine))
+    return engine->clock.virtual_steps >= STEPS_IN_VIRTUAL_SLICE;
   fo_time now = fo_system_time();
   if (!slice_began)
     slice_began = now;
@@ -88,7 +93,12 @@ static int call_callbacks(lua_State *L) {
 
 static void fire_timers(fo_nginx *nginx) {
   fo_engine *engine = nginx->engine;
-  fo_clock_fire(engine, fo_list_empty(&nginx->postponed) ? engine->sequence : nginx->horizon);
+  bool postponed = !fo_list_empty(&nginx->postponed);
+  /* A turn may come by chance in the middle of a virtual slice, and must then change nothing. */
+  if (fo_clock_virtual(engine) && engine->ready_tasks && !postponed)
+    return;
+  engine->clock.virtual_steps = 0;
+  fo_clock_fire(engine, postponed ? nginx->horizon : engine->sequence);
 }
 
 /* An overdue deadline spares the answers that came in time only if it is what polls for them. */

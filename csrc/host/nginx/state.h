@@ -153,7 +153,7 @@ void fo_nginx_upkeep(fo_nginx *nginx);
 void fo_nginx_check_within(fo_nginx *nginx, fo_time period);
 
 /* Whether tasks have run for so long that nginx must have a turn. */
-bool fo_nginx_slice_spent(void);
+bool fo_nginx_slice_spent(const fo_engine *engine);
 
 /* Requests (request.c). */
 
