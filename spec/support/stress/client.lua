@@ -1,6 +1,10 @@
 -- Many clients at once, some of which hang up. It runs on luv, so it shares nothing with fanout.
 local uv = require("luv")
 
+-- busted unloads modules after each file. If luv's first table were then collected, it would free
+-- the loop that every later `require("luv")` goes on using.
+debug.getregistry()[uv] = true
+
 local client = {}
 
 local PATIENCE_MS = 30000

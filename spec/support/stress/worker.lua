@@ -20,7 +20,14 @@ local SERVER = [[
   lua_check_client_abort on;
   location = /work { content_by_lua_block { require("${HANDLER}").serve() } }
   location = /small { content_by_lua_block { require("fanout").sleep(0.001) ngx.print("small") } }
-  location = /dump { content_by_lua_block { ngx.print(require("fanout").dump()) } }
+  location = /dump {
+    content_by_lua_block {
+      local fanout, handler = require("fanout"), require("${HANDLER}")
+      local counts = { fanout.stats(), handler.pool:stats(), handler.pending and handler.pending() }
+      ngx.say(require("cjson").encode(counts))
+      ngx.print(fanout.dump())
+    }
+  }
   location = /gauge {
     content_by_lua_block {
       local handler = require("${HANDLER}")
@@ -70,7 +77,7 @@ function worker.run(job)
     return job.total() - before, reading
   end, job.report)
   if not ok then
-    result = result .. "\nlive tasks:\n" .. host.get(web, "/dump")
+    result = result .. "\nstill live:\n" .. host.get(web, "/dump")
   end
   local clean, complaint = pcall(host.finish, web, job.expected_log)
   front:stop()
