@@ -28,6 +28,7 @@ local native = engine.http
 ---@field is_download boolean
 ---@field trusted? fanout.http.Headers for another origin: the caller's own, the only secrets that may go there
 ---@field refusal? fanout.Error why it cannot be sent
+---@field announced? boolean whether `on_request` has begun
 ---@field send fun(method: string, url: string, opts: table): fanout.http.Response?, any
 
 local hooks = {}
@@ -126,6 +127,10 @@ function hooks.run(set, hooked)
   ---@type fanout.http.Outcome
   local outcome = {}
   local hook = native.hook(function()
+    -- `on_done` relies on what `on_request` puts in `req`, and a caller may end before that begins.
+    if set.on_request and not hooked.announced then
+      return
+    end
     local res, err = outcome.res, outcome.err
     if not outcome.known then
       err = res and fanout.error("aborted", "the response was closed before its end")

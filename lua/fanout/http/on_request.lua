@@ -38,9 +38,9 @@ return function(hook, req, hooked)
   native.check(hooked.name, "GET", "", limits)
   limits.timeout = limits.timeout or default
 
-  local began, started, failure = fanout.now(), false, nil
+  local began, failure = fanout.now(), nil
   local function run()
-    started = true
+    hooked.announced = true
     local value, err = hook(req)
     if not value then
       failure = err
@@ -49,10 +49,11 @@ return function(hook, req, hooked)
   end
   local ok, finished, stopped = pcall(fanout.race, { run }, limits)
   -- `on_done` relies on what the hook puts in `req`, so a call that was stopped at once still runs
-  -- it, as far as its first wait.
-  if not started and ok then
+  -- it, as far as its first wait. A cancelled task has no time left; a thread whose task died with
+  -- its nginx caller has no deadline, and no context to run the hook in.
+  if not hooked.announced and ok then
     fanout.timeout(0, run)
-  elseif not started then
+  elseif not hooked.announced and fanout.deadline() == 0 then
     pcall(run)
   end
 
