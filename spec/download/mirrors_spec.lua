@@ -53,6 +53,15 @@ describe("mirrors:download", function()
     return bytes, total
   end
 
+  virtually("does not wait out a dead mirror after an outage of all", function()
+    local mirrors = { { latency = 1000 }, { latency = 1000 } }
+    serve(SMALL, mirrors)
+    kit.fails("aggregate", set:download("/file", folder.path))
+    mirrors[2].latency = nil
+    assert(set:download("/file", folder.path, { timeout = 1 }))
+    folder.holds(SMALL)
+  end)
+
   describe("with a digest", function()
     virtually("adds up the speeds of equal mirrors", function()
       local res = checked(LARGE, { {}, {}, {} })

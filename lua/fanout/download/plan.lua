@@ -91,7 +91,9 @@ end
 ---@return boolean
 local function is_promising(job, source, seconds)
   local rate = speed.expected(source)
-  if source.races >= MOST_RACES or not rate then
+  -- That it stalled in an earlier download is no reason to stay with one that is all but stalled now.
+  local deserves_a_try = rate == 0 and not source.asked and seconds > VERY_SLOW
+  if source.races >= MOST_RACES or not rate or deserves_a_try then
     return source.races == 0 and seconds > SLOW
   end
   local copy = job:copy_for(source)
