@@ -1,5 +1,6 @@
 -- Files, read and written off the event loop.
 local check = require("fanout.check")
+local list_item = require("fanout.list_item")
 local native = require("fanout.internal.engine").fs
 
 ---@class fanout.fs
@@ -157,7 +158,7 @@ function fs.lines(path)
 end
 
 ---Iterates over the items of a list with one on each line: as `fs.lines`, but without the white
----space around an item, and without blank lines.
+---space around an item, and without blank lines and comments.
 ---@param path string
 ---@return fun(): string?, fanout.Error? iterator
 ---@return nil
@@ -171,9 +172,9 @@ function fs.list(path)
       if not line then
         return nil, err
       end
-      local first = line:find("[^ \t-\r]")
-      if first then
-        return (line:match("^.*[^ \t-\r]", first))
+      local item = list_item(line)
+      if item then
+        return item
       end
     end
   end

@@ -6,6 +6,7 @@ local download = require("fanout.policy.mirrors.download")
 local fanout = require("fanout")
 local hedge = require("fanout.policy.mirrors.hedge")
 local http = require("fanout.http")
+local list_item = require("fanout.list_item")
 
 ---@class fanout.MirrorsOptions: fanout.KnownNames
 ---@field stagger? number a fixed hedge delay, in place of the learned one
@@ -65,9 +66,8 @@ local function read_list(name, given)
   local addresses = {}
   for index, url in ipairs(urls) do
     check.argument(name, ("urls[%d]"):format(index), url, check.string)
-    local base = url:gsub("^\239\187\191", ""):match("%S.*")
+    local base = list_item((url:gsub("^\239\187\191", "")))
     if base then
-      base = base:match("^.*%S")
       addresses[#addresses + 1] =
         { index = index, base = base, name = without_credentials(base), shown = http.redact(base) }
     end
@@ -177,7 +177,7 @@ function Mirrors:stats()
   return self.health:stats()
 end
 
----@param urls fanout.MirrorUrls base URLs, the preferred first; blank ones are skipped
+---@param urls fanout.MirrorUrls base URLs, the preferred first; blank ones and comments are skipped
 ---@param opts? fanout.MirrorsOptions
 ---@return fanout.Mirrors
 return function(urls, opts)
