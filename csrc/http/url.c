@@ -359,15 +359,19 @@ bool fo_url_write_private(const fo_url *url, fo_bytes *out) {
          fo_bytes_append(out, fo_url_host(url), fo_bytes_size(&url->text) - scheme_length);
 }
 
-/* Leaves out `hidden`, a stretch of the text, as well as the query's values and the fragment. */
+/* Leaves out `hidden`, a stretch of the text, as well as the query's values and the fragment. What
+ * is left is ASCII, so that a message can go into JSON or a log. */
 static void show(fo_slice text, fo_slice hidden, char *out, size_t room) {
   enum { PATH, NAME, VALUE, REST_OF_VALUE } place = PATH;
   size_t used = 0;
   for (const char *next = text.at; next < text.at + text.size && used + sizeof "\\x00" < room;
        next++) {
     bool shown = next < hidden.at || next >= hidden.at + hidden.size;
-    if (shown && *next == '#')
+    if (shown && *next == '#') {
+      if (!used) /* which would look like an empty text */
+        used = (size_t)snprintf(out, room, "#***");
       break;
+    }
     if (*next == (place == PATH ? '?' : '&')) {
       /* An item without a name may be a token. */
       fo_slice rest = {next + 1, (size_t)(text.at + text.size - next - 1)};
@@ -381,8 +385,8 @@ static void show(fo_slice text, fo_slice hidden, char *out, size_t room) {
       place = shown ? REST_OF_VALUE : place;
       continue;
     }
-    if (shown && fo_is_control(*next))
-      used += (size_t)snprintf(out + used, room - used, "\\x%02X", (unsigned)*next);
+    if (shown && (fo_is_control(*next) || !fo_is_ascii(*next)))
+      used += (size_t)snprintf(out + used, room - used, "\\x%02X", (unsigned char)*next);
     else if (shown)
       out[used++] = *next;
   }

@@ -177,6 +177,8 @@ describe("a secret", function()
         ["bad url?k=me@secret"] = "***",
         ["db1:5432"] = "db1:5432",
         ["a\nb"] = "a\\x0Ab",
+        ["\255\254h\0"] = "\\xFF\\xFEh\\x00",
+        ["# a comment"] = "#***",
         [""] = "",
       }
       for text, shown in pairs(cases) do
