@@ -4,12 +4,10 @@
 
 #include "base/free_list.h"
 #include "http/curl/curl.h"
+#include "sched/idle.h"
 #include "sched/task.h"
 
 enum { MOST_SPARES = 2048 };
-
-/* After one or two of these without a call, what is kept for reuse is given back. */
-#define IDLE_INTERVAL (2 * FO_SECOND)
 
 struct fo_http {
   fo_service service;
@@ -18,8 +16,7 @@ struct fo_http {
   fo_link calls;
   fo_free_list spares;
   fo_buffer_cache buffers;
-  fo_timer idle_timer;
-  bool used; /* since that timer last fired */
+  fo_idle idle;
 };
 
 static void free_call(fo_call *call) {
@@ -27,19 +24,11 @@ static void free_call(fo_call *call) {
   free(call);
 }
 
-static void free_spares(fo_http *http) {
+static void free_spares(fo_idle *idle) {
+  fo_http *http = FO_CONTAINER(idle, fo_http, idle);
   for (fo_call *call; (call = fo_free_list_take(&http->spares));)
     free_call(call);
   fo_buffer_cache_empty(&http->buffers);
-}
-
-static void on_idle_timer(fo_engine *engine, fo_timer *timer) {
-  fo_http *http = FO_CONTAINER(timer, fo_http, idle_timer);
-  if (http->used)
-    fo_timer_start_background(engine, timer, fo_now(engine) + IDLE_INTERVAL, on_idle_timer);
-  else
-    free_spares(http);
-  http->used = false;
 }
 
 static void retire(fo_call *call) {
@@ -56,9 +45,7 @@ static void retire(fo_call *call) {
     call->handle->call = NULL;
   fo_list_remove(&call->link);
 
-  http->used = true;
-  if (!fo_timer_armed(&http->idle_timer))
-    on_idle_timer(engine, &http->idle_timer);
+  fo_idle_note_use(engine, &http->idle);
   fo_exchange_reset(&call->exchange);
   if (!fo_free_list_keep(&http->spares, call, MOST_SPARES))
     free_call(call);
@@ -176,8 +163,8 @@ static void close_service(fo_service *service) {
   fo_http *http = FO_CONTAINER(service, fo_http, service);
   for (fo_link *link; (link = fo_list_shift(&http->calls));)
     fo_call_close(FO_CONTAINER(link, fo_call, link));
-  free_spares(http);
-  fo_timer_stop(http->engine, &http->idle_timer);
+  free_spares(&http->idle);
+  fo_timer_stop(http->engine, &http->idle.timer);
   fo_curl_close(http->curl);
   free(http);
 }
@@ -203,6 +190,7 @@ static int find_service(fo_engine *engine, fo_http **found) {
     return UV_ENOMEM;
   }
   http->engine = engine;
+  http->idle.release = free_spares;
   fo_list_init(&http->calls);
   fo_service_add(engine, &http->service, &kind);
   *found = http;
