@@ -2,6 +2,8 @@
 -- word means all.
 local Rig = require("spec.robust.rig")
 
+io.stdout:setvbuf("line")
+
 local seed, size, chosen, scenario = ...
 local rig, failed = Rig.start(), false
 for _, sweep in ipairs(Rig.SWEEPS) do

@@ -102,6 +102,15 @@ function scenarios.each(show)
   assert(count == 4 and seen == 5)
 end
 
+function scenarios.growing_list(show)
+  local queue = show({ 1 })
+  local count = fanout.each(queue, function(item)
+    fanout.defer(echo, { timeout = 1000 })
+    queue[#queue + 1] = echo(show(item)) < 3 and item + 1 or nil
+  end)
+  assert(count == 3)
+end
+
 function scenarios.pools(show)
   local pool = show(fanout.pool({ limit = 2, rate = 1e6 }))
   assert(fanout.all({ 1, 2, 3 }, function(item)
@@ -234,6 +243,21 @@ function scenarios.policies(show)
   end)
 end
 
+function scenarios.changing_policies(show)
+  testing.run(function()
+    local breaker = show(fanout.breaker({ failures = 1, ratio = 0.5, on_change = show }))
+    fails("timeout", fanout.timeout(1, breaker.run, breaker, fanout.excuse, stall))
+    assert(breaker:state() == "closed" and show(fanout.queued()) == 0)
+    fails("timeout", fanout.timeout(1, breaker.run, breaker, stall))
+    assert(breaker:state() == "open")
+    local mirrors = show(fanout.mirrors({ "a", "b" }, { spread = true }))
+    show(fanout.spawn(mirrors.update, mirrors, { "b", "c" }))
+    assert(#assert(fanout.all({ 1, 2, 3 }, function()
+      return mirrors:call(echo)
+    end)) == 3)
+  end)
+end
+
 function scenarios.trace(show)
   assert(fanout.trace(FILE, fanout.all, { "/status=200" }, function(path)
     return http.get(ORIGIN .. show(path))
@@ -250,6 +274,39 @@ function scenarios.get(show)
   end))
   fails("status", http.get(ORIGIN .. "/status=500"))
   fails("timeout", http.get(ORIGIN .. "/stall=head", { timeout = 0.001 }))
+end
+
+-- With `http.get` itself as the mapper, an entry has no coroutine.
+function scenarios.mapper(show)
+  local urls = { ORIGIN .. "/hops=1", ORIGIN .. "/size=70000" }
+  assert(#assert(fanout.all(urls, http.get, { on_progress = show }))[2].body == 70000)
+  local opts = { on_progress = show }
+  fails("status", fanout.all({ ORIGIN .. "/stall=head", ORIGIN .. "/status=500" }, http.get, opts))
+end
+
+function scenarios.decoding(show)
+  -- '{"a":[1]}' in gzip, and then in zlib's format, which is what "deflate" means.
+  for coding, bytes in pairs({
+    gzip = "%1F%8B%08%00%00%00%00%00%02%03%AB%56%4A%54%B2%8A%36%8C%AD%05%00%5A%46%9C%BB%09%00%00%00",
+    deflate = "%78%9C%AB%56%4A%54%B2%8A%36%8C%AD%05%00%0D%37%02%C1",
+  }) do
+    local url = ("%s/headers=Content-Encoding%%3A%s,body=%s"):format(ORIGIN, coding, bytes)
+    local res = show(assert(http.get(url, { raw_headers = true })))
+    assert(assert(res:json({ first = "/a/0" })).first == 1 and res.raw_headers)
+    fanout.run(function()
+      assert(assert(show(assert(http.get(url, { stream = true }))):read()):find("^{"))
+    end)
+  end
+end
+
+function scenarios.routes(show)
+  local address = "127.0.0.1:" .. host.port
+  local url = assert(http.resolve("http://b\195\188cher.test/a", show("/status=200")))
+  assert(assert(http.get(url, { connect_to = address })).peer == address)
+  assert(http.redact(assert(http.join(ORIGIN, show("/a?key=1")))):find("key=***", 1, true))
+  local secure = "https://" .. address
+  fails("tls", http.get(secure, { tls = { ca = show("not PEM") } }))
+  fails("timeout", http.get(secure, { tls = { verify = false }, timeout = 0.005 }))
 end
 
 function scenarios.stream(show)
@@ -329,6 +386,32 @@ function scenarios.resume(show)
   assert(#assert(fs.read(FILE)) == 1000)
 end
 
+-- One mirror is slow and the other is cut, so the file is joined from pieces.
+function scenarios.split(show)
+  local content = "0123456789"
+  local function reply(pause, cut)
+    return function(request)
+      local from, last = (request.headers.range or "0-"):match("(%d+)%-(%d*)")
+      from, last = tonumber(from), tonumber(last) or #content - 1
+      local chunks = {}
+      for place = from + 1, last + 1 do
+        chunks[#chunks + 1] = { delay = pause, body = content:sub(place, place) }
+      end
+      chunks[4] = cut and chunks[4] and { error = "network" } or chunks[4]
+      local range = request.headers.range and ("bytes %d-%d/%d"):format(from, last, #content)
+      local headers = { ["Content-Length"] = last - from + 1, ["Content-Range"] = range }
+      return { status = range and 206 or 200, headers = headers, chunks = show(chunks) }
+    end
+  end
+  assert(fs.write(FILE, content))
+  local opts = { sha256 = assert(fs.sha256(FILE)) }
+  testing.run(function()
+    testing.http({ [ORIGIN .. "/a/*"] = reply(5), [ORIGIN .. "/b/*"] = reply(0.1, true) })
+    local mirrors = show(fanout.mirrors({ ORIGIN .. "/a", ORIGIN .. "/b" }))
+    assert(#assert(mirrors:download("/file", FILE, opts)).attempts > 2)
+  end)
+end
+
 function scenarios.download(show)
   assert(http.download(ORIGIN .. "/size=100000", FILE, { on_progress = show, verify = show }))
   fails("network", http.download(ORIGIN .. "/size=1000,close=body", FILE))
@@ -341,6 +424,7 @@ function scenarios.fs(show)
   show(reader)
   assert(#assert(fanout.all(show(lines), show)) == 3)
   assert(#assert(fanout.all({ FILE, FILE }, fs.read))[2] == 14)
+  assert(assert(fanout.all(show((fs.list(FILE))), show))[3] == "three")
   fails("io", fs.read("missing"))
 end
 

@@ -1,7 +1,8 @@
 -- Finds what a program can call, by walking modules and objects.
 local surface = {}
 
-local MODULES = { "fanout", "fanout.http", "fanout.json", "fanout.testing", "fanout.cluster" }
+local MODULES =
+  { "fanout", "fanout.http", "fanout.json", "fanout.testing", "fanout.cluster", "fanout.check" }
 
 local function collect(found, prefix, holder, depth)
   for name, value in next, holder do

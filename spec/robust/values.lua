@@ -97,6 +97,9 @@ values.objects = {
     socket:connect("127.0.0.1", host.port)
     return socket
   end,
+  hooked_client = function()
+    return http.client({ base_url = BASE, cookies = true, on_request = yes, on_done = yes })
+  end,
   reader = function()
     return (select(4, fanout.fs.lines("file")))
   end,
@@ -150,7 +153,7 @@ local OPTIONS = {
   "lease", "release", "ca_file", "status", "error", "kind", "message", 1,
   "adaptive", "spread", "window", "on_change", "resume", "split", "decode", "file", "multipart",
   "length", "cookies", "on_request", "on_done", "ca", "cert", "key", "password", "server_name",
-  "keep", "cwd", "env", "stdin", "on_line", "grace", "max_output", "chunks",
+  "keep", "cwd", "env", "stdin", "on_line", "grace", "max_output", "chunks", "raw_headers",
 }
 values.OPTIONS = OPTIONS
 
