@@ -12,6 +12,9 @@ local PLANNED, require_that = rules.PLANNED, rules.require_that
 local FILES = ngx.config.prefix() .. "files/"
 local STALL = "/tag=stalled,stall=head"
 
+require("fanout.compat").install("socket")
+local luasocket = require("socket")
+
 -- `shared` is a controller that any request may abort, and replace.
 local work = { shared = fanout.controller() }
 
@@ -85,6 +88,19 @@ local function start_tls(plan)
   return own(plan, reply and reply:match("%d+$"), "a TLS socket")
 end
 
+-- Like a library, it takes a cancellation for a failure like any other.
+local function adapted_call(plan, command)
+  local socket, err = luasocket.connect("127.0.0.1", tonumber(plan.redis_port))
+  local reply
+  if socket then
+    socket:send(command .. "\r\n")
+    socket:receive()
+    reply, err = socket:receive()
+    socket:close()
+  end
+  return fanout.yield() and (reply or err)
+end
+
 local shared_fetch = fanout.singleflight(function(key, origin)
   return http.get(origin .. "/delay=0.002,body=" .. key)
 end)
@@ -135,6 +151,10 @@ work.finite = {
     local res, err = resty_http.new():request_uri(plan.origin .. "/body=" .. plan.token)
     return err == "cancelled" or own(plan, res and res.body or err, "the resty.http adapter")
   end,
+  function(plan)
+    local url = plan.origin .. "/body=" .. plan.token
+    return own(plan, assert(fanout.all({ url, url }, http.get))[2].body, "http.get as a mapper")
+  end,
 }
 
 local function stall(plan)
@@ -169,6 +189,9 @@ work.troubled = {
   function(plan)
     return resty_http.new():request_uri(plan.origin .. STALL)
   end,
+  function(plan)
+    return fanout.all({ plan.origin .. STALL }, http.get)
+  end,
   function()
     return nil, PLANNED
   end,
@@ -195,6 +218,23 @@ work.costly = {
   end,
   function(plan)
     return download(plan, "/tag=stalled,stall=body,size=4096")
+  end,
+  function(plan)
+    local mirrors = fanout.mirrors({ plan.origin .. "/status=503", plan.origin .. "/size=4096" })
+    return mirrors:download("/file", FILES .. "resumed", { resume = true })
+  end,
+  function(plan)
+    local client = http.client({ cookies = true })
+    local url = plan.origin .. "/echo=true,headers=Set-Cookie%3Aa%3Db"
+    local parts = { { name = "a", value = plan.token }, { name = "b", file = plan.ca_file } }
+    local body = assert(client:post(url, { multipart = parts })).body
+    return own(plan, body:match("\r\n\r\n(%d+)\r\n"), "a multipart form")
+  end,
+  function(plan)
+    return own(plan, adapted_call(plan, "ECHO " .. plan.token), "the socket adapter")
+  end,
+  function(plan)
+    return adapted_call(plan, "BLPOP never 0")
   end,
   function(plan)
     local file = assert(fanout.fs.create(FILES .. "created"))

@@ -12,6 +12,9 @@ local server = require("spec.support.server")
 
 local worker = {}
 
+-- What a download with `resume` leaves on purpose.
+local KEPT = "resumed.part*"
+
 local SERVER = [[
   set $upstream_port ${UPSTREAM};
   set $redis_port ${REDIS};
@@ -71,7 +74,8 @@ function worker.run(job)
     end)
     process.wait_for("the worker to have no child, and no unfinished file", function()
       return process.read(("/proc/%d/task/%d/children"):format(reading.pid, reading.pid)) == ""
-        and process.check({ "find", files, "-name", "*.*", "-type", "f" }) == ""
+        and process.check({ "find", files, "-name", "*.*", "!", "-name", KEPT, "-type", "f" })
+          == ""
     end)
     host.check_log(web, job.expected_log)
     return job.total() - before, reading
