@@ -7,7 +7,7 @@ local api = http.client({ base_url = assert(..., "usage: dashboard.lua BASE_URL"
 local widgets = { "sales", "stock", "weather", "news" }
 
 local outcomes = fanout.all_settled(widgets, function(name)
-  return api:get("/" .. name)
+  return api:get("/" .. http.escape(name))
 end, { timeout = 1 })
 
 for index, name in ipairs(widgets) do

@@ -2,6 +2,7 @@
 local call = require("fanout.http.call")
 local check = require("fanout.check")
 local client = require("fanout.http.client")
+local encode = require("fanout.http.encode")
 local engine = require("fanout.internal.engine")
 local options = require("fanout.http.options")
 local response = require("fanout.http.response")
@@ -119,6 +120,13 @@ http.resolve = engine.http.resolve
 ---@return fanout.Error? err
 function http.join(base, path)
   return engine.http.join(base, path)
+end
+
+--- A name or an id as one segment of a URL's path. A number keeps all its digits.
+---@param value fanout.http.Value
+---@return string
+function http.escape(value)
+  return encode.segment("http.escape", value)
 end
 
 --- A URL as messages show it: without credentials, and with the values of its query hidden.

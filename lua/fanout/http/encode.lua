@@ -28,6 +28,19 @@ local function escape(name, what, value)
   return (text:gsub("[^A-Za-z0-9._~-]", ESCAPES))
 end
 
+local SEGMENT = check.rule('a number, or a string other than "", "." and ".."', function(value)
+  return type(value) ~= "boolean" and (encode.text(value) or ""):find("^%.?%.?$") == nil
+end)
+
+--- No escape keeps those three from naming another path.
+---@param name string
+---@param value any
+---@return string
+function encode.segment(name, value)
+  check.argument(name, "value", value, SEGMENT)
+  return escape(name, "value", value)
+end
+
 --- Names are sorted, so that the same table always gives the same text.
 ---@param name string
 ---@param what string
