@@ -132,6 +132,15 @@ describe("the recipe", function()
     assert.is_true(upstream:seen(tag).requests <= 10)
   end)
 
+  recipe("A list of URLs", "goes on past a bad one", function(write)
+    local list = "\239\187\191%s/user\r\n\r\nnot a URL\r\n %s/cart"
+    process.write(dir .. "/urls.txt", list:format(web.origin, web.origin))
+    local output = run(write())
+    kit.contains(output, "200\t" .. web.origin .. "/cart\n")
+    kit.contains(output, "invalid\t")
+    kit.contains(output, "2 fetched\n")
+  end)
+
   -- No package has pgmoon, so a stand-in with its methods talks to the real server.
   local PGMOON = [[
     local wire = require("spec.io.support.postgres_wire")
