@@ -61,7 +61,7 @@ return function(hook, req, hooked)
     error(finished, 0)
   elseif not finished then
     local is_own = fanout.is_error(stopped, "timeout") and not (signal and signal.aborted)
-    return nil, is_own and timed_out(req, math.max(limits.timeout, 0)) or stopped
+    return nil, is_own and timed_out(req, math.max(assert(limits.timeout), 0)) or stopped
   elseif failure ~= nil then
     return nil, failure
   end
