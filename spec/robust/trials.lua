@@ -38,9 +38,22 @@ local function at_step(scenario, step, act)
   return seen >= step and 1 or 0, ok, err
 end
 
+-- LuaJIT has these in assembly, where it does not keep the top of the stack. It would write its
+-- out-of-memory message over a call frame, and crash.
+local function feed_string_functions()
+  local library = package.loaded.string
+  for _, name in ipairs({ "char", "lower", "reverse", "sub", "upper" }) do
+    local original = library[name]
+    library[name] = function(...)
+      return host.feed(original, ...)
+    end
+  end
+end
+
 local function starve(name, step, refusals)
   if jit then
     jit.off() -- its compiler does not survive a failed allocation
+    feed_string_functions()
   end
   -- Lua 5.4 makes a metatable for its first long buffer, and a failure leaves that half made.
   assert(#("x"):rep(10000) > 0)
