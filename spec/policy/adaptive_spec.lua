@@ -27,6 +27,23 @@ local function assert_served(result, refuses)
   assert(result.latency <= 1.5 and result.refused <= 0.02, text)
 end
 
+-- Four pools start at those times, and are measured for `seconds` from 20 s on.
+local function assert_shared(upstream, starts, seconds)
+  local total = 0
+  local results = assert(fanout.all(starts, function(start)
+    local pool = adaptive()
+    fanout.sleep(start)
+    upstream:load(pool, { seconds = 20 - start })
+    return upstream:load(pool, { seconds = seconds })
+  end))
+  for _, result in ipairs(results) do
+    assert.near(0.25, result.throughput, 0.09)
+    assert.is_true(result.latency <= 1.5 and result.refused <= 0.02, result.refused)
+    total = total + result.throughput
+  end
+  assert.is_true(total >= 0.9, total)
+end
+
 -- A pool that has settled at its ceiling of 20.
 local function settled()
   local pool = adaptive(20)
@@ -48,8 +65,7 @@ describe("an adaptive pool", function()
   }
 
   for name, kind in pairs(KINDS) do
-    -- These take millions of calls in a fixed order, which the time slices of other hosts change.
-    describe("on a service that " .. name .. " #standalone #uninstrumented", function()
+    describe("on a service that " .. name .. " #uninstrumented", function()
       local function with_capacity(capacity)
         return simulate({ capacity = capacity, noise = kind.noise, refusal = kind.refusal })
       end
@@ -83,20 +99,28 @@ describe("an adaptive pool", function()
       end
 
       virtually("shares it evenly with three pools that start later", function()
-        local upstream, total = with_capacity(48), 0
-        local results = assert(fanout.all({ 0, 2.3, 4.6, 6.9 }, function(start)
-          local pool = adaptive()
-          fanout.sleep(start)
-          upstream:load(pool, { seconds = 20 - start })
-          return upstream:load(pool, { seconds = 40 })
-        end))
-        for _, result in ipairs(results) do
-          assert.near(0.25, result.throughput, 0.1)
-          assert.is_true(result.latency <= 1.5 and result.refused <= 0.02)
-          total = total + result.throughput
-        end
-        assert.is_true(total >= 0.9, total)
+        assert_shared(with_capacity(48), { 0, 2.3, 4.6, 6.9 }, 40)
       end)
+    end)
+  end
+
+  -- A slot is free for a moment between two calls, so the order of tasks decides who is refused.
+  for seed = 1, 6 do
+    local capacity = seed % 2 == 0 and 48 or 24
+    local name = ("shares %d slots evenly when tasks run in order %d"):format(capacity, seed)
+    virtually(name .. (seed > 1 and " #uninstrumented" or ""), function()
+      local upstream = simulate({ capacity = capacity, refusal = 0, seed = seed * 1000003 })
+      local call, starts = upstream.call, { 0 }
+      function upstream.call()
+        for _ = 1, math.floor(upstream:random() * 3) do
+          fanout.sleep(0)
+        end
+        return call(upstream)
+      end
+      for index = 2, 4 do
+        starts[index] = math.floor(upstream:random() * 175) * LATENCY
+      end
+      assert_shared(upstream, starts, 20)
     end)
   end
 

@@ -48,7 +48,7 @@ end
 ---@param seconds number
 local function answered(self, ticket, seconds)
   self.latencies:add(seconds)
-  self.refusals:answered(self.limit)
+  self.refusals:answered(self.limit, seconds)
   self.latency:answered(ticket, seconds)
 end
 

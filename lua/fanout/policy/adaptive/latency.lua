@@ -5,7 +5,7 @@
 -- the limit for one round, to measure the base again. Only a dip can raise a settled base, so that
 -- it follows a service that has become slower but cannot creep up with the queue.
 local Round = require("fanout.policy.adaptive.round")
-local fanout = require("fanout")
+local ticks = require("fanout.policy.adaptive.ticks")
 
 local FIRST_LIMIT = 4
 local GAIN = 0.8 -- the share of the way to the target that one round goes
@@ -18,7 +18,6 @@ local FEWEST_SAMPLES, MOST_SAMPLES_PER_SLOT = 8, 4
 local QUEUE_VARIANCE = 0.15 -- a queue by itself spreads latencies this much at most
 local DRIFT = 0.005 -- how far the base may have moved unseen between two dips
 local DIP_SPACING, CLOSE_SPACING, LONGEST_DIP = 80, 12, 3 -- round trips
-local OFFSET = 0.000137 -- seconds, so that on the virtual clock no call ties with a dip's start
 
 ---@class fanout.adaptive.Latency
 ---@field limit number
@@ -74,15 +73,12 @@ function Latency:samples_needed(level)
   return math.ceil(math.max(wanted, level))
 end
 
----Dips fall on multiples of a power of two of the wall clock. A service's pools therefore dip
----together, and each sees the service without the others' queue.
+---A service's pools dip together, so each sees the service without the others' queue.
 ---@private
 ---@param spacing number round trips, at least
 ---@return number time
 function Latency:dip_time(spacing)
-  local period = 2 ^ math.ceil((self.base + math.log(spacing)) / math.log(2))
-  local epoch = fanout.epoch() + OFFSET
-  return epoch + (math.floor((fanout.now() - epoch) / period) + 1) * period
+  return ticks.next(math.exp(self.base) * spacing)
 end
 
 ---The most that a queue can have added to the variance: some calls wait a whole turn, and some not.
