@@ -242,7 +242,8 @@ describe("an aborted HTTP call", function()
           url = url,
           method = index % 2 == 0 and "POST" or "GET",
           tls = site.front.tls,
-          connect_timeout = 30,
+          connect_timeout = wire.PATIENCE,
+          timeout = wire.PATIENCE,
         })
       end, { limit = 400 })
     )

@@ -71,7 +71,8 @@ describe("a connection", function()
         it(("loses none of 200 %ss where the server allows 10 streams"):format(method), function()
           local web = peers:open("https", { streams = 10 })
           assert(fanout.each(kit.range(200), function(id)
-            local opts = { method = method, http_version = version, connect_timeout = 30 }
+            local opts = { method = method, http_version = version }
+            opts.connect_timeout, opts.timeout = wire.PATIENCE, wire.PATIENCE
             return call(web, { id = id, delay = 0.02 }, opts)
           end, { limit = 200 }))
           assert.equal(0, web:seen().twice)

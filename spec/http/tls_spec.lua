@@ -281,15 +281,20 @@ describe("HTTPS", function()
     it("runs beside HTTP/1.1 to the same host, each call on the version it chose", function()
       assert(fanout.each(kit.range(20), function(index)
         local version = index % 2 == 0 and 2 or 1.1
-        local res =
-          assert(get("h2", { after = 20, body = index }, { http_version = version, timeout = 15 }))
+        local res = assert(
+          get(
+            "h2",
+            { after = 20, body = index },
+            { http_version = version, timeout = wire.PATIENCE }
+          )
+        )
         assert.same({ version, index }, { res.version, tonumber(res.body) })
       end))
     end)
 
     it("queues nothing when there are more requests than a connection may carry", function()
       assert(fanout.each(kit.range(300), function()
-        return get("h2", { after = 300 }, { timeout = 15 })
+        return get("h2", { after = 300 }, { timeout = wire.PATIENCE })
       end, { limit = 300 }))
       assert.equal(300, site:seen().peak)
     end)

@@ -17,6 +17,9 @@ local wire = {}
 -- Content codings, by the program that makes each.
 wire.CODINGS = { gzip = "gzip", zstd = "zstd", brotli = "br" }
 
+-- Seconds for hundreds of handshakes under a sanitizer. nginx gives up on an upstream at 60.
+wire.PATIENCE = 50
+
 local Site = {}
 
 -- Most specs need no folder, so it is made at first use.

@@ -6,7 +6,8 @@ local socket = require("socket")
 
 local host = {}
 
-local PATIENCE = 30
+-- Longer than any spec waits, and shorter than the minute that stands for "never" in many.
+local PATIENCE = 55
 
 --- Takes the options of `nginx.start`.
 function host.start(options)
