@@ -108,9 +108,10 @@ static void serve_root(lua_State *L, luv_host *luv, fo_root *root, fo_time until
 }
 
 /* Serves each root that is ready now, once. */
-static void serve_roots(lua_State *L, luv_host *luv, fo_time until) {
+static void serve_roots(lua_State *L, fo_engine *engine, fo_time until) {
+  luv_host *luv = luv_of(engine);
   fo_link *last = luv->ready.previous;
-  for (bool more = last != &luv->ready; more && !is_late(fo_engine_of(L), until);) {
+  for (bool more = last != &luv->ready; more && !is_late(engine, until);) {
     fo_link *link = fo_list_shift(&luv->ready);
     more = link != last;
     serve_root(L, luv, FO_CONTAINER(link, background_root, link)->root, until);
@@ -118,7 +119,7 @@ static void serve_roots(lua_State *L, luv_host *luv, fo_time until) {
 }
 
 static void serve_in_background(lua_State *L, fo_engine *engine) {
-  serve_roots(L, luv_of(engine), FO_NEVER);
+  serve_roots(L, engine, FO_NEVER);
 }
 
 /* Returns to IDLE. An error in a step leaves its root beyond repair. */
@@ -146,7 +147,7 @@ static int run_slice(lua_State *L) {
   until = until > least ? until : least;
   do {
     uint64_t horizon = engine->sequence;
-    serve_roots(L, luv, until);
+    serve_roots(L, engine, until);
     fo_loop_turn(engine, false);
     fo_clock_fire(engine, engine->ready_tasks ? horizon : engine->sequence);
     fo_flush(L, engine);
