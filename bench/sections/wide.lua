@@ -26,7 +26,14 @@ end
 local LOCATIONS = [[
 large_client_header_buffers 4 64k;
 client_max_body_size 0;
+absolute_redirect off;
 location /file/ { root .; }
+# It all but stops after 600 KiB, unless it is asked for a range.
+location /halves/ {
+  alias ./;
+  limit_rate_after 600k;
+  if ($http_range = "") { limit_rate 1; }
+}
 location /gzip/ { alias file/; gzip on; gzip_types *; }
 location = /close { keepalive_timeout 0; return 200 closed; }
 location = /redirect { return 302 /item/1; }
@@ -62,7 +69,7 @@ end
 
 local function write_files()
   process.run({ "mkdir", "-p", process.scratch .. "/file" })
-  for _, kibibytes in ipairs({ 1000, 10000 }) do
+  for _, kibibytes in ipairs({ 1000, 10000, 100000 }) do
     process.write("file/" .. kibibytes, ("sixteen bytes.\r\n"):rep(64 * kibibytes))
   end
 end

@@ -2,6 +2,7 @@
 
 local fanout = require("fanout")
 local kit = require("bench.wide.kit")
+local testing = require("fanout.testing")
 
 local pause, list, times = kit.pause, kit.list, kit.times
 local UNLIMITED = { limit = math.huge }
@@ -223,6 +224,24 @@ cases.count("pool:resize, by one", 10000, function(count)
   end)
   gate:resolve(true)
   return kit.collect(tasks)
+end)
+
+cases.count("pool:pause, resize{} and queued", 10000, function(count)
+  local pool = fanout.pool(1)
+  local gate, tasks = queue_up(pool, count)
+  times(count, function(index)
+    pool:pause(0.001)
+    pool:resize({ limit = index + 1, rate = 1e7 })
+  end)
+  gate:resolve(true)
+  local done = kit.collect(tasks)
+  return fanout.queued() > 0 and done
+end)
+
+cases.count("timeout that names the running", 10000, function(count)
+  return testing.run(function()
+    return #select(2, fanout.all(list(count), kit.hang, { limit = count, timeout = 1 })).running
+  end)
 end)
 
 return cases

@@ -63,6 +63,38 @@ cases.count(
 
 cases.count("client with cookies", 1000, through_client({ cookies = true }))
 
+cases.shape("raw_headers, per header", 30, 200, function(count, servers)
+  local raw =
+    assert(http.get(servers.url .. "/headers/" .. count, { raw_headers = true })).raw_headers
+  return kit.times(#raw, function(index)
+    return raw[index]:find("^X%-Field")
+  end)
+end)
+
+cases.count("connect_to, and a response's fields", 1000, function(count, servers)
+  local address = servers.url:match("//(.*)")
+  return fanout.each(kit.list(count), function()
+    local res = assert(http.get("http://service.test/redirect", { connect_to = address }))
+    assert(res.peer == address and res.reason == "OK" and res.reused ~= nil)
+    assert(#res.redirects == 1 and res.timings.first_byte > 0)
+  end)
+end)
+
+cases.count("TLS options as text", 1000, function(count, servers)
+  local options = { tls = { ca = assert(fanout.fs.read(servers.ca_file)) } }
+  return fanout.each(kit.list(count), function(index)
+    return http.get(servers.https .. "/item/" .. index, options)
+  end, { limit = 4 })
+end)
+
+cases.shape("chunks, not decoded, per KiB", 1000, 3, function(kibibytes, servers)
+  local url, bytes = servers.url .. "/file/" .. kibibytes, 0
+  for chunk in assert(http.get(url, { stream = true, decode = false })):chunks() do
+    bytes = bytes + #chunk
+  end
+  return bytes / 1024
+end)
+
 cases.shape("stream, per line", 64000, 1, function(count, servers)
   local url, lines = ("%s/file/%d"):format(servers.url, count / 64), 0
   for _ in assert(http.get(url, { stream = true })):lines() do

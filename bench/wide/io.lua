@@ -57,6 +57,14 @@ cases.count("fs.lines, per line", 50000, function(count)
   return count_lines(written(("a line of text\r\n"):rep(count)))
 end)
 
+cases.count("fs.list, per line", 50000, function(count)
+  local names = 0
+  for _ in fs.list(written((" a name \r\n\r\n"):rep(count))) do
+    names = names + 1
+  end
+  return names
+end)
+
 cases.shape("fs.lines, per KiB of one line", 100, 10, function(kibibytes)
   return count_lines(written(("x"):rep(kibibytes * 1024))) * kibibytes
 end)

@@ -16,4 +16,26 @@ local case = cases.count("detached tasks under luv, all at once", 10000, functio
 end)
 case.standalone = true
 
+case = cases.count("channel between detached tasks, luv", 20000, function(count)
+  local channel = fanout.channel()
+  fanout.detach(kit.times, count, function(index)
+    return channel:send(index)
+  end)
+  return fanout
+    .detach(kit.times, count, function()
+      return channel:receive()
+    end)
+    :wait()
+end)
+case.standalone = true
+
+case = cases.count("GETs in a detached task, luv", 1000, function(count, servers)
+  return fanout
+    .detach(fanout.each, kit.list(count), function(index)
+      return fanout.http.get(servers.url .. "/item/" .. index)
+    end)
+    :wait()
+end)
+case.standalone = true
+
 return cases

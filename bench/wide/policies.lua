@@ -1,5 +1,6 @@
 -- Wide cases: policies, the test kit, progress and traces.
 
+local check = require("fanout.check")
 local fanout = require("fanout")
 local http = require("fanout.http")
 local kit = require("bench.wide.kit")
@@ -58,6 +59,38 @@ cases.count("breaker, with a ratio", 10000, function(count)
   local breaker = fanout.breaker({ ratio = 0.5 })
   return times(count, function()
     return breaker:run(pause)
+  end)
+end)
+
+cases.count("breaker, window and on_change", 5000, function(count)
+  local opened = 0
+  local function on_change(state)
+    opened = opened + (state == "open" and 1 or 0)
+  end
+  return testing.run(function()
+    local breaker =
+      fanout.breaker({ failures = 1, window = 60, cooldown = 1, on_change = on_change })
+    times(count, function()
+      breaker:run(kit.fail)
+      fanout.sleep(2)
+      assert(breaker:run(pause))
+    end)
+    return opened
+  end)
+end)
+
+cases.count("excuse, inside a breaker", 10000, function(count)
+  local breaker = fanout.breaker({ failures = 1 })
+  return times(count, function()
+    return not breaker:run(fanout.excuse, kit.fail) and breaker:state() == "closed"
+  end)
+end)
+
+cases.count("check.options and argument", 20000, function(count)
+  local read_options = check.options("poll", { every = check.seconds, when = check.callback })
+  return times(count, function(index)
+    check.argument("poll", "url", "/", check.string)
+    return read_options({ every = index, when = pause }).every == index
   end)
 end)
 

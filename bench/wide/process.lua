@@ -26,4 +26,11 @@ cases.shape("process.run, per KiB through cat", 1000, 3, function(kibibytes)
   return #assert(process.run({ "cat" }, { stdin = ("x"):rep(kibibytes * 1024) })).stdout / 1024
 end)
 
+cases.count("process.run, stopped by a timeout", 20, function(count)
+  return fanout.each(kit.list(count), function()
+    local _, err = process.run({ "sleep", 60 }, { timeout = 0.05 })
+    assert(fanout.is_error(err, "timeout"))
+  end, { limit = count })
+end)
+
 return cases

@@ -37,6 +37,8 @@ cases.count(
 
 cases.count("now", 50000, in_turn(fanout.now))
 
+cases.count("epoch", 50000, in_turn(fanout.epoch))
+
 cases.count(
   "spawn and wait, in turn",
   10000,
@@ -98,6 +100,13 @@ cases.count("defer, on one task", 10000, function(count)
     fanout.defer(cleanup)
   end)
   return ran
+end)
+
+cases.count("defer with a timeout", 10000, function(count)
+  local options = { timeout = 60 }
+  return fanout.each(kit.list(count), function()
+    fanout.defer(pause, options)
+  end)
 end)
 
 cases.count("defer that waits, on cancellation", 5000, function(count)
