@@ -7,12 +7,18 @@
 
 #include "bind/ref.h"
 
+/* The second upvalue of a waiting function. It repeats the first, to save a call into Lua. */
+typedef struct waiting_function {
+  fo_engine *engine;
+  lua_CFunction call;
+} waiting_function;
+
 /* Every waiting function is entered through here. LuaJIT cannot go on in C after a yield, so there
  * the host wraps it in Lua, and the first result tells the wrapper what to do: the engine
  * itself means that the call's own results follow. */
 static int call_waiting(lua_State *L) {
-  fo_engine *engine = fo_engine_of(L);
-  const fo_function *function = lua_touserdata(L, lua_upvalueindex(2));
+  const waiting_function *function = lua_touserdata(L, lua_upvalueindex(2));
+  fo_engine *engine = fo_engine_check(L, function->engine);
   int results = fo_binding_of(engine)->call_waiting(L, engine, function->call);
 #if FO_LUAJIT
   if (results >= 0) {
@@ -32,7 +38,8 @@ static void push_function(lua_State *L, fo_engine *engine, const fo_function *fu
     lua_pushcclosure(L, function->call, 1);
     return;
   }
-  lua_pushlightuserdata(L, (void *)function);
+  waiting_function *waiting = fo_new_userdata(L, sizeof *waiting);
+  *waiting = (waiting_function){.engine = engine, .call = function->call};
   lua_pushcclosure(L, call_waiting, 2);
 #if FO_LUAJIT
   fo_ref_push(L, fo_binding_of(engine)->waiting_wrapper);

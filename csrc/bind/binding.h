@@ -42,11 +42,14 @@ static inline fo_binding *fo_binding_of(fo_engine *engine) {
 }
 
 /* Raises once the state is closing. */
-static inline fo_engine *fo_engine_at(lua_State *L, int index) {
-  fo_engine *engine = (fo_engine *)lua_touserdata(L, index);
+static inline fo_engine *fo_engine_check(lua_State *L, fo_engine *engine) {
   if (fo_binding_of(engine)->closed)
     luaL_error(L, "fanout: the Lua state is closing");
   return engine;
+}
+
+static inline fo_engine *fo_engine_at(lua_State *L, int index) {
+  return fo_engine_check(L, (fo_engine *)lua_touserdata(L, index));
 }
 
 /* The engine of a function that was registered through bind.h. */

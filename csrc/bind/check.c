@@ -73,7 +73,7 @@ int64_t fo_check_count(lua_State *L, int index, int64_t least, const char *call,
   return count >= 0x1p62 ? FO_UNLIMITED : (int64_t)count;
 }
 
-bool fo_is_callable(lua_State *L, int index) {
+inline bool fo_is_callable(lua_State *L, int index) {
   if (lua_isfunction(L, index))
     return true;
   if (lua_isnoneornil(L, index) || !luaL_getmetafield(L, index, "__call"))

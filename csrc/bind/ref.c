@@ -5,10 +5,23 @@
 
 #include "bind/error.h"
 
+/* The registry's newest slots may be in its hash part, which is slower than its array. So more are
+ * made than are needed, and the oldest are handed out first. */
+enum { SURPLUS = 256 };
+
+static void reverse(fo_ref *first, fo_ref *last) {
+  for (; first < last; first++, last--) {
+    fo_ref swapped = *first;
+    *first = *last;
+    *last = swapped;
+  }
+}
+
 void fo_refs_grow(lua_State *L, fo_engine *engine, int count) {
   fo_anchors *anchors = &fo_binding_of(engine)->anchors;
   luaL_checkstack(L, 2, NULL);
-  while (anchors->spare_count < count) {
+  int first_new = anchors->spare_count;
+  while (anchors->spare_count < count + SURPLUS) {
     /* Room for every slot ever made means that dropping one cannot fail. */
     if (anchors->total == anchors->capacity) {
       int capacity = anchors->capacity ? anchors->capacity * 2 : 64;
@@ -23,6 +36,7 @@ void fo_refs_grow(lua_State *L, fo_engine *engine, int count) {
     anchors->spare[anchors->spare_count++] = ref;
     anchors->total++;
   }
+  reverse(&anchors->spare[first_new], &anchors->spare[anchors->spare_count - 1]);
 }
 
 void fo_ref_set(lua_State *L, fo_engine *engine, fo_ref *ref, int index) {
@@ -60,26 +74,6 @@ void fo_unpack(lua_State *L, int count) {
   for (int i = 1; i <= count; i++)
     lua_rawgeti(L, table, i);
   lua_remove(L, table);
-}
-
-int fo_values_prepare(lua_State *L, int index) {
-  int count = lua_gettop(L) - index + 1;
-  if (count > 2) {
-    fo_pack(L, index, count);
-    lua_insert(L, index + 2);
-    lua_settop(L, index + 2);
-  }
-  return count;
-}
-
-int fo_values_push(lua_State *L, const fo_values *values) {
-  if (values->count == 1 || values->count == 2)
-    fo_ref_push(L, values->first);
-  if (values->count > 1)
-    fo_ref_push(L, values->rest);
-  if (values->count > 2)
-    fo_unpack(L, values->count);
-  return values->count;
 }
 
 void fo_values_push_second(lua_State *L, const fo_values *values) {

@@ -5,6 +5,8 @@
 #ifndef FO_REF_H
 #define FO_REF_H
 
+#include <assert.h>
+
 #include "bind/binding.h"
 
 void fo_refs_grow(lua_State *L, fo_engine *engine, int count);
@@ -15,16 +17,22 @@ static inline void fo_refs_reserve(lua_State *L, fo_engine *engine, int count) {
     fo_refs_grow(L, engine, count);
 }
 
+/* Anchors the value at the top, which must not be nil, and pops it. */
+static inline fo_ref fo_ref_pop(lua_State *L, fo_engine *engine) {
+  assert(!lua_isnil(L, -1));
+  fo_refs_reserve(L, engine, 1);
+  fo_anchors *anchors = &fo_binding_of(engine)->anchors;
+  fo_ref ref = anchors->spare[--anchors->spare_count];
+  lua_rawseti(L, LUA_REGISTRYINDEX, ref);
+  return ref;
+}
+
 /* Anchors the value at `index`, and leaves the stack as it was. */
 static inline fo_ref fo_ref_take(lua_State *L, fo_engine *engine, int index) {
   if (lua_type(L, index) <= LUA_TNIL)
     return 0;
-  fo_refs_reserve(L, engine, 1);
-  fo_anchors *anchors = &fo_binding_of(engine)->anchors;
-  fo_ref ref = anchors->spare[--anchors->spare_count];
   lua_pushvalue(L, index);
-  lua_rawseti(L, LUA_REGISTRYINDEX, ref);
-  return ref;
+  return fo_ref_pop(L, engine);
 }
 
 static inline void fo_ref_push(lua_State *L, fo_ref ref) {
@@ -77,9 +85,22 @@ void fo_pack(lua_State *L, int index, int count);
 /* Pushes the first `count` values of the table at the top, in its place. */
 void fo_unpack(lua_State *L, int count);
 
-/* Does the allocating part of taking the values from the absolute `index` to the top, and returns
- * their count. The first two stay where they are. */
-int fo_values_prepare(lua_State *L, int index);
+/* Does the allocating part of taking the `count` values from the absolute `index` to the top. The
+ * first two stay where they are. */
+static inline void fo_values_prepare_counted(lua_State *L, int index, int count) {
+  if (count <= 2)
+    return;
+  fo_pack(L, index, count);
+  lua_insert(L, index + 2);
+  lua_settop(L, index + 2);
+}
+
+/* The same, and returns their count. */
+static inline int fo_values_prepare(lua_State *L, int index) {
+  int count = lua_gettop(L) - index + 1;
+  fo_values_prepare_counted(L, index, count);
+  return count;
+}
 
 /* Anchors prepared values in an empty list, with two refs at most. */
 static inline void fo_values_take(lua_State *L, fo_engine *engine, fo_values *values, int index,
@@ -92,7 +113,16 @@ static inline void fo_values_take(lua_State *L, fo_engine *engine, fo_values *va
     values->rest = fo_ref_take(L, engine, index + (count > 2 ? 2 : 1));
 }
 
-int fo_values_push(lua_State *L, const fo_values *values);
+static inline int fo_values_push(lua_State *L, const fo_values *values) {
+  if (values->count == 1 || values->count == 2)
+    fo_ref_push(L, values->first);
+  if (values->count > 1)
+    fo_ref_push(L, values->rest);
+  if (values->count > 2)
+    fo_unpack(L, values->count);
+  return values->count;
+}
+
 void fo_values_push_second(lua_State *L, const fo_values *values);
 
 static inline void fo_values_drop(fo_engine *engine, fo_values *values) {

@@ -123,12 +123,12 @@ static void read_entries(lua_State *L, call_plan *plan) {
     plan->winners = push_table(L, 0);
 }
 
-static fo_ref anchor(lua_State *L, fo_group *group, int index) {
+static inline fo_ref anchor(lua_State *L, fo_group *group, int index) {
   return index ? fo_ref_take(L, group->engine, index) : 0;
 }
 
-static bool is_member(lua_State *L, const char *set, int index) {
-  lua_getfield(L, LUA_REGISTRYINDEX, set);
+/* Whether the value at `index` is in the set at the top, which it pops. */
+static bool is_member(lua_State *L, int index) {
   lua_pushvalue(L, index);
   lua_rawget(L, -2);
   bool found = lua_toboolean(L, -1);
@@ -136,11 +136,19 @@ static bool is_member(lua_State *L, const char *set, int index) {
   return found;
 }
 
+/* A direct mapper, given an item and a key, waits at most once, in a tail call. Its entries need no
+ * thread. */
+static bool is_direct_mapper(lua_State *L, fo_engine *engine, int index) {
+  fo_ref_push(L, engine->direct_mappers);
+  return is_member(L, index);
+}
+
 static int start(lua_State *L, const call_plan *plan) {
+  fo_engine *engine = fo_engine_of(L);
   bool direct =
-      plan->function && !plan->custom_limit && is_member(L, FO_DIRECT_MAPPERS, plan->function);
-  fo_task *owner = fo_wait_prepare(L, fo_engine_of(L), plan->call);
-  fo_refs_reserve(L, fo_task_engine(owner), FO_WAIT_REFS + (int)plan->shape.watched);
+      plan->function && !plan->custom_limit && is_direct_mapper(L, engine, plan->function);
+  fo_task *owner = fo_wait_prepare(L, engine, plan->call);
+  fo_refs_reserve(L, engine, FO_WAIT_REFS + (int)plan->shape.watched);
   fo_group *group = fo_group_new(L, owner, plan->call, plan->rule);
   group->input = plan->input;
   group->direct = direct;
@@ -149,7 +157,7 @@ static int start(lua_State *L, const call_plan *plan) {
   group->limit = plan->limit;
   group->function = anchor(L, group, plan->function);
   group->entries = anchor(L, group, plan->entries);
-  group->channel = fo_channel_test(L, plan->entries);
+  group->channel = plan->input == FO_ITERATOR ? fo_channel_test(L, plan->entries) : NULL;
   group->keys = anchor(L, group, plan->keys);
   group->results = anchor(L, group, plan->results);
   group->winners = anchor(L, group, plan->winners);
@@ -173,7 +181,8 @@ static int start(lua_State *L, const call_plan *plan) {
 
 /* Those of pairs and ipairs need arguments that an iterator is never given. */
 static void refuse_table_iterator(lua_State *L, const call_plan *plan) {
-  if (is_member(L, FO_TABLE_ITERATORS, plan->entries))
+  lua_getfield(L, LUA_REGISTRYINDEX, FO_TABLE_ITERATORS);
+  if (is_member(L, plan->entries))
     fo_misuse(L, "%s: pass the table itself, not pairs or ipairs of it", plan->call);
 }
 
@@ -181,11 +190,12 @@ static void refuse_table_iterator(lua_State *L, const call_plan *plan) {
 static int combine(lua_State *L, call_plan *plan) {
   int index = plan->entries;
   bool mapped = fo_is_callable(L, index + 1);
-  bool iterator =
-      lua_isfunction(L, index) || fo_channel_test(L, index) || (mapped && fo_is_callable(L, index));
+  int type = lua_type(L, index);
+  bool iterator = type == LUA_TFUNCTION || (type == LUA_TUSERDATA && fo_channel_test(L, index)) ||
+                  (mapped && fo_is_callable(L, index));
   if (iterator)
     refuse_table_iterator(L, plan);
-  if (!iterator && !lua_istable(L, index))
+  if (!iterator && type != LUA_TTABLE)
     fo_expected(L, index, plan->call, "the entries",
                 "a table or an iterator function, or a channel");
   if (!mapped && (iterator || plan->pool || !lua_isnoneornil(L, index + 2)))
@@ -249,7 +259,8 @@ static fo_group *single(lua_State *L, const char *call, int index) {
   int count = fo_values_prepare(L, index + 1);
   fo_group *group = fo_group_new(L, fo_wait_prepare(L, engine, call), call, FO_RACE);
   group->total = 1;
-  group->function = fo_ref_take(L, engine, index);
+  lua_pushvalue(L, index);
+  group->function = fo_ref_pop(L, engine);
   fo_values_take(L, engine, &group->arguments, index + 1, count);
   return group;
 }
@@ -321,7 +332,6 @@ void fo_combinators_open(lua_State *L, fo_engine *engine) {
                                           {0}};
   fo_bind(L, engine, functions);
   lua_newtable(L);
-  lua_pushvalue(L, -1);
-  lua_setfield(L, LUA_REGISTRYINDEX, FO_DIRECT_MAPPERS);
+  fo_ref_set(L, engine, &engine->direct_mappers, -1);
   lua_setfield(L, -2, "direct_mappers");
 }

@@ -7,10 +7,6 @@
 /* In the registry: a set of the functions that pairs and ipairs return. */
 #define FO_TABLE_ITERATORS "fanout.table_iterators"
 
-/* In the registry: a set of the mappers that, given an item and a key, wait at most once, in a tail
- * call. Their entries need no thread. */
-#define FO_DIRECT_MAPPERS "fanout.direct_mappers"
-
 extern const fo_class fo_pool_class;
 
 int fo_pool_run(lua_State *L);

@@ -74,12 +74,6 @@ static int push_arguments(lua_State *L, fo_task *entry) {
   return count + 2;
 }
 
-/* The scripted network, which only virtual time has, runs Lua in the middle of a request. */
-static bool is_direct(fo_task *entry) {
-  const fo_group *group = fo_group_of(entry);
-  return group->direct && !fo_clock_virtual(group->engine);
-}
-
 /* An item that came from an iterator would be lost if it did not run. */
 static bool withdrawn(fo_task *entry) {
   fo_group *group = fo_group_of(entry);
@@ -93,6 +87,17 @@ static void record(lua_State *L, fo_ref table, int64_t index) {
   lua_pushvalue(L, -2);
   lua_rawseti(L, -2, (int)index);
   lua_pop(L, 2);
+}
+
+/* The same for an anchored value. A nil becomes false, which leaves no hole. */
+static void record_anchored(lua_State *L, fo_ref table, int64_t index, fo_ref value) {
+  fo_ref_push(L, table);
+  if (value)
+    fo_ref_push(L, value);
+  else
+    lua_pushboolean(L, false);
+  lua_rawseti(L, -2, (int)index);
+  lua_pop(L, 1);
 }
 
 static void hold_failure(fo_group *group, fo_task *entry) {
@@ -124,7 +129,7 @@ static bool may_hold_stream(lua_State *L, const fo_values *values) {
 
 /* A call that ends with this entry leaves its slot to the streams that it hands on. One that goes
  * on cannot: nobody could close them before it returned. */
-static void win(lua_State *L, fo_group *group, fo_task *entry) {
+static inline void win(lua_State *L, fo_group *group, fo_task *entry) {
   fo_slot **slot = &((fo_member *)entry)->slot;
   if (*slot && group->rule != FO_SOME && !fo_list_empty(&entry->resources) &&
       may_hold_stream(L, &entry->result.values) &&
@@ -151,8 +156,7 @@ static bool count_answer(lua_State *L, fo_group *group, fo_task *entry) {
       fo_group_decide(group, result, 0);
       return true;
     }
-    fo_ref_push(L, result->values.first);
-    record(L, group->winners, group->successes + 1);
+    record_anchored(L, group->winners, group->successes + 1, result->values.first);
     if (group->successes + 1 == group->quorum)
       fo_group_halt(group, FO_COMPLETE);
     return true;
@@ -210,13 +214,8 @@ static bool apply_rule(lua_State *L, fo_group *group, fo_task *entry) {
     record_outcome(L, group, entry);
   } else {
     keep_resources(group, entry);
-    if (group->rule == FO_ALL) {
-      if (result->values.first)
-        fo_ref_push(L, result->values.first);
-      else
-        lua_pushboolean(L, false);
-      record(L, group->results, number_of(entry));
-    }
+    if (group->rule == FO_ALL)
+      record_anchored(L, group->results, number_of(entry), result->values.first);
   }
   return succeeded;
 }
@@ -335,7 +334,6 @@ static void unblocked(fo_task *task) {
 const fo_role fo_entry_role = {.push_function = push_function,
                                .push_arguments = push_arguments,
                                .withdrawn = withdrawn,
-                               .is_direct = is_direct,
                                .ended = fo_entry_ended,
                                .dropped = fo_member_free,
                                .origin = fo_group_origin,

@@ -51,7 +51,7 @@ fo_time fo_group_deadline(fo_task *task) {
   return fo_cutoff_deadline(&fo_group_of(task)->cutoff);
 }
 
-fo_member *fo_group_add(fo_group *group, const fo_role *role) {
+inline fo_member *fo_group_add(fo_group *group, const fo_role *role) {
   fo_member *member = fo_alloc(group->engine, sizeof *member);
   if (!member) {
     fo_group_halt(group, FO_OUT_OF_MEMORY);
@@ -78,7 +78,7 @@ void fo_member_forgo_item(fo_member *member) {
   member->promised = false;
 }
 
-void fo_member_free(fo_task *task) {
+inline void fo_member_free(fo_task *task) {
   fo_member *member = (fo_member *)task;
   fo_group *group = member->group;
   fo_list_remove(&member->link);
@@ -90,7 +90,7 @@ void fo_member_free(fo_task *task) {
   fo_free(group->engine, member, sizeof *member);
 }
 
-static void stop_starting(fo_group *group) {
+static inline void stop_starting(fo_group *group) {
   if (group->channel && group->pulled) {
     group->pulled = false;
     group->total--;
@@ -130,7 +130,7 @@ void fo_group_decide(fo_group *group, fo_result *result, int64_t entry) {
   fo_group_halt(group, FO_DECIDED);
 }
 
-void fo_group_let_go(fo_group *group, fo_failure **failure) {
+inline void fo_group_let_go(fo_group *group, fo_failure **failure) {
   if (*failure && (*failure)->engine_error)
     fo_failure_free(group->engine, *failure);
   else if (*failure)
@@ -164,6 +164,7 @@ static void start_entry(fo_group *group) {
   entry->promised = group->channel != NULL;
   group->item = 0;
   group->pulled = false;
+  entry->task.waits_last = group->direct;
   if (group->context)
     entry->task.context = group->context;
   group->active++;
@@ -185,7 +186,7 @@ static void start_entry(fo_group *group) {
   fo_timer_start(group->engine, &group->stagger_timer, next, next_turn);
 }
 
-static bool has_room(const fo_group *group) {
+static inline bool has_room(const fo_group *group) {
   if (group->verdict != FO_OPEN || group->active >= group->limit || !group->credits ||
       group->delivery.caller || (group->stage != FO_STARTING && !group->pulled))
     return false;
@@ -202,25 +203,25 @@ static bool inside_slot(const fo_group *group) {
   return false;
 }
 
-static void admit(fo_group *group) {
+/* For a group that has room. Returns whether to go on. */
+static bool admit_one(fo_group *group) {
   fo_claim *claim = &group->claim;
-  while (has_room(group)) {
-    if (claim->pool && fo_list_linked(&claim->queued))
-      return;
-    if (claim->pool && !group->accepted && fo_pool_overloaded(claim->pool)) {
-      fo_group_halt(group, FO_OVERLOADED);
-      return;
-    }
-    if (group->input == FO_ITERATOR && !group->pulled) {
-      fo_group_pull(group);
-      return;
-    }
-    group->accepted = true;
-    if (claim->pool && !fo_pool_free(claim->pool))
-      fo_claim_enqueue(claim, inside_slot(group));
-    else
-      start_entry(group);
+  if (claim->pool && fo_list_linked(&claim->queued))
+    return false;
+  if (claim->pool && !group->accepted && fo_pool_overloaded(claim->pool)) {
+    fo_group_halt(group, FO_OVERLOADED);
+    return false;
   }
+  if (group->input == FO_ITERATOR && !group->pulled) {
+    fo_group_pull(group);
+    return false;
+  }
+  group->accepted = true;
+  if (claim->pool && !fo_pool_free(claim->pool))
+    fo_claim_enqueue(claim, inside_slot(group));
+  else
+    start_entry(group);
+  return true;
 }
 
 static void offer(fo_claim *claim) {
@@ -235,7 +236,7 @@ void fo_group_use_pool(lua_State *L, fo_group *group, int index) {
   fo_claim_init(&group->claim, lua_touserdata(L, index), group->owner, offer);
 }
 
-static void conclude(fo_group *group) {
+static inline void conclude(fo_group *group) {
   if (!fo_list_empty(&group->members))
     return;
   if (group->verdict == FO_OPEN && group->stage != FO_STARTING && !group->pulled)
@@ -244,10 +245,11 @@ static void conclude(fo_group *group) {
     fo_wait_complete(group->owner);
 }
 
-void fo_group_advance(fo_group *group) {
+inline void fo_group_advance(fo_group *group) {
   if (group->delivery.waiting.least)
     fo_delivery_advance(group);
-  admit(group);
+  while (has_room(group) && admit_one(group))
+    continue;
   conclude(group);
 }
 

@@ -22,9 +22,8 @@ static void take_thread(lua_State *L, fo_engine *engine, fo_task *task) {
     return;
   }
   lua_State *thread = lua_newthread(L);
-  task->thread_ref = fo_ref_take(L, engine, -1);
+  task->thread_ref = fo_ref_pop(L, engine);
   task->thread = thread;
-  lua_pop(L, 1);
 }
 
 static void give_thread(fo_engine *engine, fo_task *task, bool reusable) {
@@ -78,14 +77,15 @@ static void resume(lua_State *L, fo_engine *engine, fo_task *task, int arguments
   fo_task_returned(L, task, count + (status != LUA_OK));
 }
 
-static void start(lua_State *L, fo_engine *engine, fo_task *task) {
+/* Returns the count of arguments to resume its thread with. */
+static int start(lua_State *L, fo_engine *engine, fo_task *task) {
   take_thread(L, engine, task);
   fo_ref_push(L, engine->coroutines->xpcall);
   int arguments = fo_task_launch(L, task);
   if (arguments > 8 && !lua_checkstack(task->thread, arguments + 1))
     fo_raise_no_memory(L);
   lua_xmove(L, task->thread, arguments + 1);
-  resume(L, engine, task, arguments);
+  return arguments;
 }
 
 /* Whether raising in the suspended thread would run none of its code. LuaJIT has no <close>, so
@@ -106,36 +106,52 @@ static bool nothing_to_unwind(lua_State *thread) {
   return false;
 }
 
-void fo_coroutines_step(lua_State *L, fo_task *task) {
-  assert(task->parent);
-  fo_engine *engine = task->root->engine;
-  if (fo_task_step_inline(L, task))
-    return;
-  if (task->state == FO_TASK_QUEUED) {
-    if (!fo_task_launch_direct(L, task))
-      start(L, engine, task);
-    return;
-  }
+/* Returns whether its thread is to be resumed. */
+static bool wake(lua_State *L, fo_engine *engine, fo_task *task) {
   fo_task_resume(task);
   if (lua_status(task->thread) != LUA_YIELD)
     lose(L, engine, task, "fanout: a task's coroutine was closed or resumed from outside");
   else if (fo_task_cancelled(task) && nothing_to_unwind(task->thread))
     lose(L, engine, task, NULL);
   else
-    resume(L, engine, task, 0);
+    return true;
+  return false;
 }
 
-int fo_coroutines_collect(lua_State *L) {
-  fo_task *task = fo_task_current(L, fo_engine_of(L));
+void fo_coroutines_step(lua_State *L, fo_task *task) {
+  assert(task->parent);
+  fo_engine *engine = task->root->engine;
+  int arguments = 0;
+  if (fo_task_steps_inline(task)) {
+    fo_task_step_inline(L, task);
+    return;
+  }
+  if (task->state == FO_TASK_QUEUED) {
+    if (fo_task_starts_direct(task) && fo_task_launch_direct(L, task))
+      return;
+    arguments = start(L, engine, task);
+  } else if (!wake(L, engine, task)) {
+    return;
+  }
+  resume(L, engine, task, arguments);
+}
+
+static inline int collect(lua_State *L, fo_engine *engine) {
+  fo_task *task = fo_task_current(L, engine);
   if (!task || task->thread != L)
     return luaL_error(L, "fanout: a task's coroutine was resumed from outside");
   return fo_wait_return(L, task);
 }
 
+int fo_coroutines_collect(lua_State *L) {
+  return collect(L, fo_engine_of(L));
+}
+
 #if FO_LUAJIT
 
-int fo_coroutines_suspend(lua_State *L) {
+int fo_coroutines_suspend(lua_State *L, fo_engine *engine) {
   (void)L;
+  (void)engine;
   return FO_PARK_YIELD;
 }
 
@@ -143,13 +159,13 @@ int fo_coroutines_suspend(lua_State *L) {
 
 static int continue_task(lua_State *L, int status, lua_KContext context) {
   (void)status;
-  (void)context;
-  return fo_coroutines_collect(L);
+  /* NOLINTNEXTLINE(performance-no-int-to-ptr): Lua's context is meant to hold one */
+  return collect(L, fo_engine_check(L, (fo_engine *)context));
 }
 
-int fo_coroutines_suspend(lua_State *L) {
+int fo_coroutines_suspend(lua_State *L, fo_engine *engine) {
   lua_settop(L, 0);
-  return lua_yieldk(L, 0, 0, continue_task);
+  return lua_yieldk(L, 0, (lua_KContext)engine, continue_task);
 }
 
 #endif

@@ -8,7 +8,7 @@
 void fo_coroutines_step(lua_State *L, fo_task *task);
 
 /* A host's `park`, for a task other than a root's own. */
-int fo_coroutines_suspend(lua_State *L);
+int fo_coroutines_suspend(lua_State *L, fo_engine *engine);
 
 /* Ends the wait of the task that `L` has just resumed. */
 int fo_coroutines_collect(lua_State *L);

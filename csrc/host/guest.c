@@ -36,7 +36,7 @@ void fo_guest_close(fo_guest *guest) {
   guest->loop = NULL;
 }
 
-void fo_guest_wake_by(fo_guest *guest, fo_time deadline) {
+inline void fo_guest_wake_by(fo_guest *guest, fo_time deadline) {
   if (deadline <= 0) {
     /* This costs less than a timer that is due, and nothing while the last one is pending. */
     uv_async_send(&guest->wake_now);
@@ -46,7 +46,7 @@ void fo_guest_wake_by(fo_guest *guest, fo_time deadline) {
   }
 }
 
-static fo_time next_deadline(fo_engine *engine, fo_activity activity) {
+static inline fo_time next_deadline(fo_engine *engine, fo_activity activity) {
   if (!fo_clock_virtual(engine)) {
     fo_time next = fo_clock_next(engine);
     return next == FO_NEVER ? FO_NEVER : next - engine->clock.offset;
@@ -59,7 +59,13 @@ static fo_time next_deadline(fo_engine *engine, fo_activity activity) {
   return fo_after(fo_system_time(), fo_clock_idle(engine, busy));
 }
 
+inline void fo_guest_schedule_quiet(fo_guest *guest, fo_engine *engine, fo_activity activity) {
+  fo_guest_wake_by(guest, fo_callbacks_due(engine) ? 0 : next_deadline(engine, activity));
+}
+
 void fo_guest_schedule(fo_guest *guest, fo_engine *engine, fo_activity activity) {
-  bool due = fo_loop_due(engine) || fo_callbacks_due(engine);
-  fo_guest_wake_by(guest, due ? 0 : next_deadline(engine, activity));
+  if (fo_loop_due(engine))
+    fo_guest_wake_by(guest, 0);
+  else
+    fo_guest_schedule_quiet(guest, engine, activity);
 }

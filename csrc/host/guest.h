@@ -40,4 +40,7 @@ void fo_guest_wake_by(fo_guest *guest, fo_time deadline);
 /* The same, for when the engine next has something to do other than run a ready task. */
 void fo_guest_schedule(fo_guest *guest, fo_engine *engine, fo_activity activity);
 
+/* The same, for a caller that knows that the loop is not due. */
+void fo_guest_schedule_quiet(fo_guest *guest, fo_engine *engine, fo_activity activity);
+
 #endif

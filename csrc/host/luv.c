@@ -180,7 +180,7 @@ static int turn(lua_State *L) {
 
 static int park(lua_State *L, fo_task *task) {
   if (task->parent)
-    return fo_coroutines_suspend(L);
+    return fo_coroutines_suspend(L, fo_task_engine(task));
   fo_engine *engine = task->root->engine;
   luv_of(engine)->state = IN_BLOCKING_CALL;
   int results = fo_standalone_serve(L, task->root, serve_in_background);

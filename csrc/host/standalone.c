@@ -191,7 +191,7 @@ static int park(lua_State *L, fo_task *task) {
     return fo_wait_return(L, task);
   }
   if (task->parent)
-    return fo_coroutines_suspend(L);
+    return fo_coroutines_suspend(L, fo_task_engine(task));
   int results = fo_standalone_serve(L, task->root, NULL);
   return results == FO_RAISE ? lua_error(L) : results;
 }

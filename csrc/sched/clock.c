@@ -9,7 +9,7 @@ fo_time fo_roughly_now(const fo_engine *engine) {
   return clock->virtual_runs ? clock->frozen : fo_system_time_coarse() + clock->offset;
 }
 
-bool fo_clock_due(const fo_engine *engine) {
+inline bool fo_clock_due(const fo_engine *engine) {
   fo_time next = fo_clock_next(engine);
   return next != FO_NEVER && next - COARSE_LAG <= fo_roughly_now(engine) && next <= fo_now(engine);
 }
@@ -28,8 +28,8 @@ void fo_timer_stop(fo_engine *engine, fo_timer *timer) {
   timer->state = FO_TIMER_IDLE;
 }
 
-void fo_timer_start_background(fo_engine *engine, fo_timer *timer, fo_time deadline,
-                               fo_timer_callback *fire) {
+inline void fo_timer_start_background(fo_engine *engine, fo_timer *timer, fo_time deadline,
+                                      fo_timer_callback *fire) {
   fo_timer_stop(engine, timer);
   if (deadline == FO_NEVER)
     return;

@@ -56,6 +56,7 @@ struct fo_engine {
   struct fo_standalone *standalone;
   struct fo_signals *signals;
   struct fo_pools *pools;
+  fo_ref direct_mappers;
 
   fo_free_list free_lists[FO_SIZE_CLASSES];
 };

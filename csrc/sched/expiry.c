@@ -18,14 +18,8 @@ static bool has_more_to_read(const fo_engine *engine) {
   return engine->io_waits && engine->loop && fo_sys_wait_readable(uv_backend_fd(engine->loop), 0);
 }
 
-void fo_clock_fire(fo_engine *engine, uint64_t horizon) {
+static void fire_due(fo_engine *engine, uint64_t horizon, bool answered) {
   fo_clock *clock = &engine->clock;
-  bool answered = clock->answered;
-  clock->answered = false;
-  if (!fo_clock_due(engine)) {
-    clock->grace_ends = 0;
-    return;
-  }
   fo_time now = fo_now(engine);
   /* Tasks that are ready for no reason but their own have had their time. */
   size_t unfavoured = clock->grace_ends || answered ? 0 : engine->ready_tasks;
@@ -55,4 +49,13 @@ void fo_clock_fire(fo_engine *engine, uint64_t horizon) {
     }
   }
   clock->grace_ends = 0;
+}
+
+inline void fo_clock_fire(fo_engine *engine, uint64_t horizon) {
+  bool answered = engine->clock.answered;
+  engine->clock.answered = false;
+  if (fo_clock_due(engine))
+    fire_due(engine, horizon, answered);
+  else
+    engine->clock.grace_ends = 0;
 }

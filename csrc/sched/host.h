@@ -105,10 +105,23 @@ void fo_roots_abandon(fo_engine *engine);
 /* The steps that a host takes with the task at the front of a root's queue (step.c). Each may
  * raise, but only when Lua is out of memory or interrupted; the root must then be abandoned. */
 
-/* If the task needs no thread, deals with it and returns true. */
-bool fo_task_step_inline(lua_State *L, fo_task *task);
+/* Whether the step needs no thread: the task is no longer wanted, or has none to go on in. */
+static inline bool fo_task_steps_inline(fo_task *task) {
+  const fo_role *role = task->role;
+  if (task->state == FO_TASK_QUEUED)
+    return task->cause || (role->withdrawn && role->withdrawn(task));
+  return task->direct || role->woken;
+}
 
-/* If a queued task can run without a thread, runs it on `L` up to its wait and returns true. */
+void fo_task_step_inline(lua_State *L, fo_task *task);
+
+/* Whether a queued task's function can run without a thread. Not in virtual time, where the
+ * scripted network runs Lua in the middle of a request. */
+static inline bool fo_task_starts_direct(const fo_task *task) {
+  return task->waits_last && !fo_clock_virtual(task->root->engine);
+}
+
+/* Runs such a task on `L` up to its wait. Returns false if it must have a thread after all. */
 bool fo_task_launch_direct(lua_State *L, fo_task *task);
 
 /* Starts a queued task: pushes the arguments of xpcall, and returns their count. */

@@ -5,18 +5,39 @@
 #include "sched/host.h"
 
 void fo_task_init(fo_task *task, fo_root *root, const fo_role *role);
-void fo_task_enqueue(fo_task *task, fo_task_state state);
+
+/* Clears the `blocked` marks of the task and its ancestors. */
+void fo_task_unblock(fo_task *task);
 
 /* Takes a task out of the state that it is in, whichever that is, and so out of its queue. */
 static inline void fo_task_enter(fo_task *task, fo_task_state state) {
   assert(task->state != FO_TASK_ENDED || state == FO_TASK_ENDED);
   assert(task->state != FO_TASK_WAITING || task->wait);
-  if (task->state == FO_TASK_QUEUED || task->state == FO_TASK_WOKEN)
+  if (task->state == FO_TASK_QUEUED || task->state == FO_TASK_WOKEN) {
     task->root->engine->ready_tasks--;
-  else if (task->state == FO_TASK_WAITING)
+    fo_list_remove(&task->queue);
+  } else if (task->state == FO_TASK_WAITING) {
     task->root->engine->io_waits -= task->wait->io;
-  fo_list_remove(&task->queue);
+    fo_list_remove(&task->queue);
+  }
+  assert(!fo_list_linked(&task->queue));
   task->state = state;
+}
+
+/* For a task that is running or waiting. */
+static inline void fo_task_enqueue(fo_task *task, fo_task_state state) {
+  assert(task->state == FO_TASK_RUNNING || task->state == FO_TASK_WAITING);
+  fo_root *root = task->root;
+  bool was_empty = fo_list_empty(&root->ready);
+  if (task->state == FO_TASK_WAITING)
+    fo_task_enter(task, state);
+  task->state = state;
+  fo_list_append(&root->ready, &task->queue);
+  root->engine->ready_tasks++;
+  if (task->blocked)
+    fo_task_unblock(task);
+  if (was_empty && root->host_state)
+    root->engine->host->ready(root);
 }
 
 /* Ends a task whose function has ended, if nothing else keeps it; likewise its ancestors. */

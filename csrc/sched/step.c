@@ -58,28 +58,24 @@ static void finish_direct(lua_State *L, fo_task *task) {
   fo_task_returned(L, task, count);
 }
 
-bool fo_task_step_inline(lua_State *L, fo_task *task) {
-  const fo_role *role = task->role;
-  if (task->state == FO_TASK_QUEUED) {
-    if (!task->cause && !(role->withdrawn && role->withdrawn(task)))
-      return false;
-    task->result.outcome = FO_CANCELLED;
-  } else if (task->direct) {
+void fo_task_step_inline(lua_State *L, fo_task *task) {
+  assert(fo_task_steps_inline(task));
+  if (task->direct) {
     finish_direct(L, task);
-    return true;
+    return;
+  }
+  if (task->state == FO_TASK_QUEUED) {
+    task->result.outcome = FO_CANCELLED;
   } else {
-    if (!role->woken)
-      return false;
     fo_task_resume(task);
-    role->woken(L, task);
+    task->role->woken(L, task);
     fo_wait_release(task);
   }
   fo_task_enter(task, FO_TASK_DEFERRING);
   fo_task_advance(L, task);
-  return true;
 }
 
-int fo_task_launch(lua_State *L, fo_task *task) {
+inline int fo_task_launch(lua_State *L, fo_task *task) {
   assert(task->state == FO_TASK_QUEUED);
   fo_task_enter(task, FO_TASK_RUNNING);
   task->started = true;
@@ -90,8 +86,9 @@ int fo_task_launch(lua_State *L, fo_task *task) {
 }
 
 bool fo_task_launch_direct(lua_State *L, fo_task *task) {
+  assert(fo_task_starts_direct(task));
   /* Only the collector's state tells a finalizer's wait from the task's own. */
-  if (!task->role->is_direct || !task->role->is_direct(task) || !fo_collector_running(L))
+  if (!fo_collector_running(L))
     return false;
   fo_engine *engine = task->root->engine;
   int top = lua_gettop(L);
@@ -122,7 +119,7 @@ void fo_task_resume(fo_task *task) {
   fo_task_enter(task, FO_TASK_RUNNING);
 }
 
-static void leave_function(fo_task *task) {
+static inline void leave_function(fo_task *task) {
   if (task->wait || task->state != FO_TASK_RUNNING)
     fo_wait_recover(task);
   fo_task_enter(task, FO_TASK_JOINING);
@@ -130,8 +127,8 @@ static void leave_function(fo_task *task) {
     fo_task_drop_shields(task);
 }
 
-static void take_values(lua_State *L, fo_task *task, int index) {
-  int count = fo_values_prepare(L, index);
+static void take_values(lua_State *L, fo_task *task, int index, int count) {
+  fo_values_prepare_counted(L, index, count);
   /* A task that a child has failed is cancelled as well, so its result is safe here. */
   if (task->cause)
     return;
@@ -171,7 +168,7 @@ void fo_task_returned(lua_State *L, fo_task *task, int count) {
   int status = lua_gettop(L) - count + 1;
   leave_function(task);
   if (lua_toboolean(L, status))
-    take_values(L, task, status + 1);
+    take_values(L, task, status + 1, count - 1);
   else
     take_error(L, task);
   lua_settop(L, status - 1);

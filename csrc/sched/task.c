@@ -19,24 +19,12 @@ fo_engine *fo_task_engine(const fo_task *task) {
   return task->root->engine;
 }
 
-static void unblock(fo_task *task) {
+void fo_task_unblock(fo_task *task) {
   for (; task && task->blocked; task = task->parent) {
     task->blocked = false;
     if (task->role->unblocked)
       task->role->unblocked(task);
   }
-}
-
-void fo_task_enqueue(fo_task *task, fo_task_state state) {
-  fo_root *root = task->root;
-  bool was_empty = fo_list_empty(&root->ready);
-  fo_task_enter(task, state);
-  fo_list_append(&root->ready, &task->queue);
-  root->engine->ready_tasks++;
-  if (task->blocked)
-    unblock(task);
-  if (was_empty && root->host_state)
-    root->engine->host->ready(root);
 }
 
 void fo_task_start(fo_task *task, fo_task *parent, const fo_role *role) {
@@ -47,7 +35,8 @@ void fo_task_start(fo_task *task, fo_task *parent, const fo_role *role) {
   if (fo_task_cancelled(parent) && parent->state != FO_TASK_DEFERRING)
     task->cause = parent->cause;
   fo_list_append(&parent->children, &task->sibling);
-  unblock(parent);
+  if (parent->blocked)
+    fo_task_unblock(parent);
   if (role->push_function) {
     task->root->engine->tasks++;
     FO_OBSERVE(parent, child_added, task);
@@ -62,7 +51,7 @@ void fo_task_retire(fo_task *task) {
     task->root->engine->tasks--;
 }
 
-void fo_task_clear(fo_task *task) {
+inline void fo_task_clear(fo_task *task) {
   assert(!fo_list_linked(&task->sibling) && !fo_list_linked(&task->queue));
   fo_engine *engine = task->root->engine;
   if (!fo_list_empty(&task->resources))
@@ -148,13 +137,6 @@ void fo_site_of_task(lua_State *L, fo_task *task, fo_site *site) {
     if (site_within(L, task, site))
       return;
   *site = (fo_site){"?"};
-}
-
-void fo_result_clear(fo_root *root, fo_result *result) {
-  fo_values_drop(root->engine, &result->values);
-  if (result->failure)
-    fo_failure_lose(root, result->failure);
-  result->failure = NULL;
 }
 
 void fo_result_move(fo_root *root, fo_result *to, fo_result *from) {

@@ -61,9 +61,6 @@ typedef struct fo_role {
   /* Whether a queued task is no longer wanted. */
   bool (*withdrawn)(fo_task *task);
 
-  /* Whether its function can run without a thread: it waits at most once, as its last act. */
-  bool (*is_direct)(fo_task *task);
-
   /* For a task without a function: its wait has ended, so set its result. */
   void (*woken)(lua_State *L, fo_task *task);
 
@@ -148,6 +145,7 @@ struct fo_task {
   uint16_t swallowed; /* cancellations that it has been sent */
   uint8_t state;      /* an fo_task_state */
   bool started : 1;
+  bool waits_last : 1;    /* set by its role: its function waits at most once, as its last act */
   bool direct : 1;        /* it runs without a thread of its own */
   bool failed_itself : 1; /* its cause is its own failure, which cancels only its children */
   bool reraising : 1;     /* see fo_traceback_pass */
@@ -215,7 +213,13 @@ void fo_result_push_error(lua_State *L, const fo_result *result);
 
 /* Moves a result, losing what `to` held. */
 void fo_result_move(fo_root *root, fo_result *to, fo_result *from);
-void fo_result_clear(fo_root *root, fo_result *result);
+
+static inline void fo_result_clear(fo_root *root, fo_result *result) {
+  fo_values_drop(root->engine, &result->values);
+  if (result->failure)
+    fo_failure_lose(root, result->failure);
+  result->failure = NULL;
+}
 
 /* Replaces a result with `nil, err`, from the error at the top, which it pops. */
 void fo_result_fail(lua_State *L, fo_root *root, fo_result *result);

@@ -35,7 +35,7 @@ bool fo_wait_cancelled(lua_State *L, fo_engine *engine) {
   return task && fo_task_cancelled(task);
 }
 
-void fo_wait_begin(fo_task *task, const fo_wait_kind *kind, void *subject) {
+inline void fo_wait_begin(fo_task *task, const fo_wait_kind *kind, void *subject) {
   assert(!task->wait && (task->state == FO_TASK_RUNNING || task->state == FO_TASK_WOKEN));
   fo_engine *engine = task->root->engine;
   task->wait = kind;
@@ -94,7 +94,7 @@ void fo_waiters_wake(fo_link *queue) {
     continue;
 }
 
-void fo_wait_release(fo_task *task) {
+inline void fo_wait_release(fo_task *task) {
   const fo_wait_kind *kind = task->wait;
   if (!kind)
     return;

@@ -55,8 +55,8 @@ static void signalled(fo_watch *watch) {
   come(fo_signal_engine(watch->signal), FO_CONTAINER(watch, fo_cutoff, watch), FO_CUTOFF_SIGNALLED);
 }
 
-bool fo_cutoff_start(lua_State *L, fo_engine *engine, fo_cutoff *cutoff, fo_cutoff_options options,
-                     void (*fire)(fo_cutoff *cutoff)) {
+inline bool fo_cutoff_start(lua_State *L, fo_engine *engine, fo_cutoff *cutoff,
+                            fo_cutoff_options options, void (*fire)(fo_cutoff *cutoff)) {
   cutoff->fire = fire;
   cutoff->timeout = options.timeout;
   if (options.signal) {

@@ -10,10 +10,6 @@
  * each thread until the request ends, so a root that goes on for long must reuse them. */
 enum { MOST_EARLY_RETURNS = 32 };
 
-/* So many steps of direct entries, which are short, count as one. With one a turn, the requests of
- * a busy worker would advance in lockstep, and all hold their responses in Lua's heap at once. */
-enum { DIRECT_STEPS_OWED = 8 };
-
 static fo_thread *take_record(fo_nginx *nginx) {
   fo_link *link = fo_list_shift(&nginx->spare_threads);
   if (link)
@@ -55,8 +51,7 @@ fo_thread *fo_thread_new(lua_State *L, fo_executor *executor) {
   fo_list_init(&thread->duty);
   fo_list_append(&executor->threads, &thread->member);
   lua_pushthread(L);
-  thread->ref = fo_ref_take(L, nginx->engine, -1);
-  lua_pop(L, 1);
+  thread->ref = fo_ref_pop(L, nginx->engine);
   fo_index_add(&nginx->threads_by_address, &thread->entry, L);
   return thread;
 }
@@ -226,8 +221,8 @@ void fo_executor_free(fo_executor *executor) {
   fo_free(nginx->engine, executor, sizeof *executor);
 }
 
-bool fo_executor_may_go_on(fo_executor *executor) {
-  if (!executor->owed_a_step && !fo_list_linked(&executor->postponed) &&
+inline bool fo_executor_may_go_on(fo_executor *executor) {
+  if (!executor->steps_owed && !fo_list_linked(&executor->postponed) &&
       fo_nginx_slice_spent(executor->root->engine)) {
     /* The executor that spent the slice comes here first, and so goes last. */
     fo_list_prepend(&executor->nginx->postponed, &executor->postponed);
@@ -237,7 +232,7 @@ bool fo_executor_may_go_on(fo_executor *executor) {
 }
 
 void fo_executor_went_on(fo_executor *executor) {
-  executor->owed_a_step = false;
+  executor->steps_owed = 0;
   executor->root->engine->clock.virtual_steps++;
   executor->nginx->horizon = executor->root->engine->sequence;
 }
@@ -263,18 +258,26 @@ void fo_executor_dispatch(fo_executor *executor) {
     fo_thread_post(executor->driver);
 }
 
-static bool step_without_thread(lua_State *L, fo_executor *executor, fo_task *task) {
-  bool starts_direct =
-      task->state == FO_TASK_QUEUED && task->role->is_direct && task->role->is_direct(task);
-  if (!task->direct && !starts_direct)
-    return fo_task_step_inline(L, task);
-  /* It runs Lua as any task does, and so has to let nginx take its turns. */
+/* It runs Lua as any task does, and so has to let nginx take its turns. */
+static bool step_direct(lua_State *L, fo_executor *executor, fo_task *task) {
   if (!fo_executor_may_go_on(executor))
     return false;
-  bool still_owed = executor->owed_a_step && ++executor->direct_steps < DIRECT_STEPS_OWED;
+  int still_owed = executor->steps_owed ? executor->steps_owed - 1 : 0;
   fo_executor_went_on(executor);
-  executor->owed_a_step = still_owed;
-  return fo_task_step_inline(L, task) || fo_task_launch_direct(L, task);
+  executor->steps_owed = still_owed;
+  if (!fo_task_steps_inline(task))
+    return fo_task_launch_direct(L, task);
+  fo_task_step_inline(L, task);
+  return true;
+}
+
+static bool step_without_thread(lua_State *L, fo_executor *executor, fo_task *task) {
+  if (task->direct || (task->state == FO_TASK_QUEUED && fo_task_starts_direct(task)))
+    return step_direct(L, executor, task);
+  if (!fo_task_steps_inline(task))
+    return false;
+  fo_task_step_inline(L, task);
+  return true;
 }
 
 fo_task *fo_executor_serve(lua_State *L, fo_executor *executor) {

@@ -87,6 +87,8 @@ static int park(lua_State *L, fo_task *task) {
     return fo_standalone_host.park(L, task);
   if (task->parent)
     return fo_thread_suspend(L, task->host_data);
+  if (!fo_request_find(nginx, nginx->ngx.request_of(L)))
+    fo_nginx_request_came();
   fo_root_open(task->root, L);
   fo_executor_set_driver(L, fo_executor_new(L, nginx, task->root));
   return FO_PARK_DRIVE;
@@ -281,10 +283,11 @@ static int branch(lua_State *L) {
   return 1;
 }
 
-/* set_up(functions) */
+/* set_up(functions, wait) */
 static int set_up(lua_State *L) {
   fo_engine *engine = fo_engine_of(L);
   fo_ref_set(L, engine, &fo_nginx_of(engine)->lua_half, 1);
+  fo_ref_set(L, engine, &fo_nginx_of(engine)->wait, 2);
   return 0;
 }
 

@@ -37,7 +37,7 @@ void *fo_index_find(fo_index *index, const void *address) {
 }
 
 void fo_index_add(fo_index *index, fo_index_entry *entry, const void *address) {
-  if (index->count > index->mask)
+  if (2 * index->count > index->mask)
     grow(index);
   fo_index_entry **link = link_to(index, address);
   *entry = (fo_index_entry){.address = address, .next = *link ? (*link)->next : NULL};

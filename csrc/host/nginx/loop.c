@@ -13,18 +13,26 @@ enum { STEPS_IN_VIRTUAL_SLICE = 512 };
 
 fo_link fo_nginx_engines = {&fo_nginx_engines, &fo_nginx_engines};
 static fo_guest guest;
-static fo_time slice_began;
+static fo_time slice_began, last_step;
+static bool request_came; /* since that step */
 
 bool fo_nginx_slice_spent(const fo_engine *engine) {
   if (fo_clock_virtual(engine))
     return engine->clock.virtual_steps >= STEPS_IN_VIRTUAL_SLICE;
   fo_time now = fo_system_time();
-  if (!slice_began)
+  /* nginx does not tell of its own turns, but a pause and then a new request show one. */
+  if (!slice_began || (request_came && now - last_step > SLICE))
     slice_began = now;
+  request_came = false;
+  last_step = now;
   return now - slice_began > SLICE;
 }
 
-void fo_nginx_check_within(fo_nginx *nginx, fo_time period) {
+void fo_nginx_request_came(void) {
+  request_came = true;
+}
+
+inline void fo_nginx_check_within(fo_nginx *nginx, fo_time period) {
   /* A virtual clock has to learn soon that a task is blocked in nginx. */
   if (fo_clock_virtual(nginx->engine))
     period = FO_MILLISECOND;
@@ -49,9 +57,13 @@ static fo_activity activity_of(fo_engine *engine) {
   return activity;
 }
 
+static inline void schedule_executors(const fo_nginx *nginx) {
+  fo_guest_wake_by(&guest, fo_list_empty(&nginx->postponed) ? nginx->next_check : 0);
+}
+
 static void schedule(fo_nginx *nginx, fo_activity activity) {
   fo_guest_schedule(&guest, nginx->engine, activity);
-  fo_guest_wake_by(&guest, fo_list_empty(&nginx->postponed) ? nginx->next_check : 0);
+  schedule_executors(nginx);
 }
 
 void fo_nginx_schedule(fo_nginx *nginx) {
@@ -60,7 +72,8 @@ void fo_nginx_schedule(fo_nginx *nginx) {
 
 void fo_nginx_upkeep(fo_nginx *nginx) {
   if (!fo_loop_due(nginx->engine)) {
-    fo_nginx_schedule(nginx);
+    fo_guest_schedule_quiet(&guest, nginx->engine, FO_ACTIVITY_UNKNOWN);
+    schedule_executors(nginx);
     return;
   }
   fo_loop_turn(nginx->engine, false);
@@ -124,8 +137,7 @@ static void tend(fo_nginx *nginx) {
   fo_list_splice(&postponed, &nginx->postponed);
   for (fo_link *link; (link = fo_list_shift(&postponed));) {
     fo_executor *executor = FO_CONTAINER(link, fo_executor, postponed);
-    executor->owed_a_step = true;
-    executor->direct_steps = 0;
+    executor->steps_owed = FO_STEPS_OWED;
     fo_executor_dispatch(executor);
   }
 }

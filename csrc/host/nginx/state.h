@@ -24,6 +24,7 @@ typedef struct fo_nginx {
   fo_link spare_threads; /* records */
   int callerless;        /* executors */
   fo_index threads_by_address, requests_by_address;
+  fo_ref wait;           /* ngx.thread.wait */
   fo_ref lua_half;       /* a table of the functions that C calls */
   lua_State *own_thread; /* for running Lua when nginx has called C */
   fo_ref own_thread_ref;
@@ -98,9 +99,13 @@ struct fo_executor {
   fo_thread *leaving; /* told to return; the driver waits for it */
   int early_returns;  /* how many more threads may return when idle, instead of sleeping */
   bool serving;       /* a thread is about to look at the queue, so nobody need be posted */
-  bool owed_a_step;   /* it was postponed, and has not yet had its due */
-  int direct_steps;   /* of that due, taken so far */
+  int steps_owed;     /* that it may take even if the slice is spent */
 };
+
+/* What a postponed executor is owed after nginx's turn. With one step a turn, the requests of a
+ * busy worker would advance in lockstep, and all hold their responses in Lua's heap at once. Only
+ * direct entries' steps are sure to be short, so any other uses up them all. */
+enum { FO_STEPS_OWED = 8 };
 
 /* nginx reports neither a light thread's death nor a killed driver, so executors are checked, this
  * soon after a task goes on. */
@@ -154,6 +159,9 @@ void fo_nginx_check_within(fo_nginx *nginx, fo_time period);
 
 /* Whether tasks have run for so long that nginx must have a turn. */
 bool fo_nginx_slice_spent(const fo_engine *engine);
+
+/* A handler is making its first call. */
+void fo_nginx_request_came(void);
 
 /* Requests (request.c). */
 

@@ -33,7 +33,7 @@ int fo_thread_suspend(lua_State *L, fo_thread *thread) {
 }
 
 /* The calling thread's record, or NULL for a driver that was taken for dead. */
-static fo_thread *wake_up(lua_State *L) {
+static inline fo_thread *wake_up(lua_State *L) {
   fo_thread *thread = fo_thread_of(L, fo_nginx_of(fo_engine_of(L)));
   if (thread) {
     thread->state = FO_THREAD_AWAKE;
@@ -138,26 +138,12 @@ static int find_work(lua_State *L, fo_thread *thread) {
   return tell(L, FO_PARK_YIELD);
 }
 
-/* enlist(at_once) makes the calling thread one of the executor's that is spawning. With `at_once`
- * it goes on as next_task does. Without, the thread must let its driver go first. */
-static int enlist(lua_State *L) {
-  fo_nginx *nginx = fo_nginx_of(fo_engine_of(L));
-  fo_executor *executor = nginx->spawning;
-  nginx->spawning = NULL;
-  fo_thread *thread = executor ? fo_thread_new(L, executor) : NULL;
-  if (lua_toboolean(L, 1))
-    return find_work(L, thread);
-  if (thread)
-    fo_thread_assign(thread, &executor->idle);
-  return 0;
-}
-
 static int next_task(lua_State *L) {
   return find_work(L, wake_up(L));
 }
 
-static int launch(lua_State *L) {
-  fo_thread *thread = wake_up(L);
+/* Gives the thread the task at the front, and returns the arguments of xpcall. */
+static int launch_on(lua_State *L, fo_thread *thread) {
   thread->task = fo_root_front(thread->executor->root);
   assert(thread->task->state == FO_TASK_QUEUED);
   thread->task->thread = L;
@@ -165,6 +151,43 @@ static int launch(lua_State *L) {
   int count = fo_task_launch(L, thread->task);
   hand_over(thread);
   return count;
+}
+
+static int launch(lua_State *L) {
+  return launch_on(L, wake_up(L));
+}
+
+/* Makes `L` a thread of the executor that is spawning, if that is still there. */
+static fo_thread *take_spawned(lua_State *L) {
+  fo_nginx *nginx = fo_nginx_of(fo_engine_of(L));
+  fo_executor *executor = nginx->spawning;
+  nginx->spawning = NULL;
+  return executor ? fo_thread_new(L, executor) : NULL;
+}
+
+/* For a new thread that must let its driver go first. */
+static int enlist(lua_State *L) {
+  fo_thread *thread = take_spawned(L);
+  if (thread)
+    fo_thread_assign(thread, &thread->executor->idle);
+  return 0;
+}
+
+static int do_nothing(lua_State *L) {
+  (void)L;
+  return 0;
+}
+
+/* For one that starts at once, with the task that its driver has just let go on. */
+static int enlist_and_launch(lua_State *L) {
+  fo_thread *thread = take_spawned(L);
+  fo_task *task = thread ? fo_root_front(thread->executor->root) : NULL;
+  if (task && task->state == FO_TASK_QUEUED && !fo_task_steps_inline(task))
+    return launch_on(L, thread);
+  /* A finalizer has cancelled it meanwhile. */
+  lua_pushcfunction(L, do_nothing);
+  lua_pushvalue(L, -1);
+  return 2;
 }
 
 static int task_returned(lua_State *L) {
@@ -183,11 +206,15 @@ static int inspect(lua_State *L, fo_thread *suspect) {
   return 4;
 }
 
-static int join_ended(lua_State *L, fo_thread *thread) {
-  lua_pushinteger(L, JOIN);
-  fo_ref_push(L, thread->ref);
-  fo_thread_free(thread->executor->nginx, thread);
-  return 2;
+/* Waiting for a thread that has returned does not yield, so C can do it. */
+static void join_ended(lua_State *L, fo_executor *executor) {
+  while (!fo_list_empty(&executor->ended)) {
+    fo_thread *thread = FO_CONTAINER(executor->ended.next, fo_thread, duty);
+    fo_ref_push(L, executor->nginx->wait);
+    fo_ref_push(L, thread->ref);
+    fo_thread_free(executor->nginx, thread);
+    lua_call(L, 1, 0);
+  }
 }
 
 /* An idle thread returns, because killing it would strand any light threads of its own. */
@@ -216,11 +243,10 @@ static bool is_finished(fo_executor *executor) {
 
 static int drive(lua_State *L) {
   fo_executor *executor = executor_of_driver(L);
+  join_ended(L, executor);
   fo_task *task = fo_executor_serve(L, executor);
   if (!fo_list_empty(&executor->suspects))
     return inspect(L, FO_CONTAINER(executor->suspects.next, fo_thread, duty));
-  if (!fo_list_empty(&executor->ended))
-    return join_ended(L, FO_CONTAINER(executor->ended.next, fo_thread, duty));
   bool has_idle = !fo_list_empty(&executor->idle);
   if (is_finished(executor))
     return has_idle ? join_idle(L, executor)
@@ -280,6 +306,7 @@ static int finish(lua_State *L) {
 void fo_nginx_open_threads(lua_State *L, fo_engine *engine) {
   static const fo_function functions[] = {{"collect", collect, false},
                                           {"enlist", enlist, false},
+                                          {"enlist_and_launch", enlist_and_launch, false},
                                           {"next_task", next_task, false},
                                           {"launch", launch, false},
                                           {"drive", drive, false},

@@ -46,7 +46,7 @@ c.set_up({
       "read another request's locals; put `lua_thread_cache_max_entries 0;` in the http block"
     )
   end,
-})
+}, ngx.thread.wait)
 
 ---@param state any what the C function returned first
 ---@return any ...

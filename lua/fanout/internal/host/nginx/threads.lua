@@ -4,7 +4,8 @@ local c = require("fanout.core").nginx
 local RUN_TASK, RETURN = c.RUN_TASK, c.RETURN
 local SPAWN, INSPECT, JOIN, FINISH, EXIT = c.SPAWN, c.INSPECT, c.JOIN, c.FINISH, c.EXIT
 local next_command, finish = c.drive, c.finish
-local enlist, next_task, launch, task_returned = c.enlist, c.next_task, c.launch, c.task_returned
+local enlist, enlist_and_launch = c.enlist, c.enlist_and_launch
+local next_task, launch, task_returned = c.next_task, c.launch, c.task_returned
 local get_phase, spawn, wait = ngx.get_phase, ngx.thread.spawn, ngx.thread.wait
 
 local threads = {}
@@ -29,13 +30,13 @@ local function run_tasks(command)
 end
 
 local function start_at_once()
-  return run_tasks(enlist(true))
+  return run_tasks(task_returned(xpcall(enlist_and_launch())))
 end
 
 --- nginx has a new thread's driver queued to go on. If a task left the phase by ngx.exit before
 --- then, nginx would resume the request's next handler in the driver's place.
 local function start_behind_driver()
-  enlist(false)
+  enlist()
   coroutine.yield()
   return run_tasks(next_task())
 end
