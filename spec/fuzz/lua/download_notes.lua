@@ -12,7 +12,10 @@ local function write(identity, pieces)
 end
 
 return function(input)
-  local identity, pieces = notes.parse(input)
+  local identity, pieces, samples = notes.parse(input)
+  for _, sample in ipairs(samples) do
+    assert(identity and sample.from < 2 ^ 53 and sample.length > 0 and sample.length < 1000)
+  end
   if identity then
     local text = write(identity, pieces)
     assert(write(notes.parse(text)) == text)
