@@ -97,11 +97,16 @@ describe("an adaptive pool", function()
           assert_served(upstream:load(pool, { seconds = 15 * factor }), kind.refusal)
         end)
       end
-
-      virtually("shares it evenly with three pools that start later", function()
-        assert_shared(with_capacity(48), { 0, 2.3, 4.6, 6.9 }, 40)
-      end)
     end)
+
+    local tag = kind.refusal == 0 and "" or " #uninstrumented"
+    virtually(
+      "evenly shares a service that " .. name .. " with three later pools" .. tag,
+      function()
+        local upstream = simulate({ capacity = 48, noise = kind.noise, refusal = kind.refusal })
+        assert_shared(upstream, { 0, 2.3, 4.6, 6.9 }, 40)
+      end
+    )
   end
 
   -- A slot is free for a moment between two calls, so the order of tasks decides who is refused.

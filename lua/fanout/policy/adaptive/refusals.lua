@@ -33,18 +33,15 @@ Refusals.__index = Refusals
 
 ---@return fanout.adaptive.Refusals
 function Refusals.new()
-  return setmetatable(
-    {
-      limit = math.huge,
-      peak = 0,
-      share = 0,
-      clean = 0,
-      passed = math.huge,
-      rest_until = 0,
-      sharing = Sharing.new(),
-    },
-    Refusals
-  )
+  return setmetatable({
+    limit = math.huge,
+    peak = 0,
+    share = 0,
+    clean = 0,
+    passed = math.huge,
+    rest_until = 0,
+    sharing = Sharing.new(),
+  }, Refusals)
 end
 
 ---@private

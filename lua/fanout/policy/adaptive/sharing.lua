@@ -17,8 +17,7 @@ local MOST_GAIN = 2 -- slots at a tick, which bounds the harm of a clock that is
 local KNEE = 5 -- the ramp adds a slot each round trip up to here, and from there this part of itself
 local SHORTEST_TRIP = 0.02 -- seconds, well above what clocks that agree differ by
 local STILL, LEAP = 0.03, 0.3 -- of the edge; a smaller move is none, and a larger one the service's own
-local MOVE, MOST_UNREST = 4, 24 -- ticks for which one move counts, and all of them
-local RESTLESS = 2 * MOVE -- more than one change of the service's capacity explains
+local MOVE, MOST_UNREST = 4, 16 -- ticks for which one move counts, and all of them
 local SMALL = 9 -- slots
 local MEMORY = 500 -- answers
 
@@ -47,7 +46,7 @@ end
 ---@param limit number
 ---@return boolean
 function Sharing:takes_part(limit)
-  return self.unrest >= RESTLESS or limit < SMALL
+  return self.unrest > 0 or limit < SMALL
 end
 
 ---@param limit number
@@ -76,7 +75,8 @@ function Sharing:take(limit)
   local trips = (fanout.now() - self.began) / math.max(self.trip, SHORTEST_TRIP)
   local ramp = trips < KNEE and trips or KNEE * math.exp(trips / KNEE - 1)
   limit = math.max(limit, math.min(limit + 1, ramp, self.most))
-  if limit >= self.most then
+  -- A refusal of the last slot takes a round trip to come, and still belongs to the ramp.
+  if limit >= self.most and ramp > (self.most + 1) * (1 + 1 / KNEE) then
     self.began = nil
   end
   return limit
@@ -89,7 +89,9 @@ function Sharing:found(edge, exact)
   if math.abs(edge - (self.edge or edge)) > math.max(LEAP * edge, KNEE) then
     self.edge = nil
     return
-  elseif move < -STILL or (exact and move > STILL) then
+  elseif move < -STILL and not exact then
+    self.unrest = MOST_UNREST -- what it gave up has been taken
+  elseif math.abs(move) > STILL and exact then
     self.unrest = math.min(self.unrest + MOVE, MOST_UNREST)
   elseif move <= STILL then
     self.unrest = math.max(self.unrest - 1, 0)
