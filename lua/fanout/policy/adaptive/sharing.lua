@@ -13,7 +13,8 @@ local ticks = require("fanout.policy.adaptive.ticks")
 
 local SPACING = 32 -- round trips between ticks, at least
 local KEPT = 0.85 -- of the limit
-local MOST_GAIN = 2 -- slots at a tick, which bounds the harm of a clock that is out of step
+-- What a pool may gain at a tick is bounded, and so is the harm of a clock that is out of step.
+local GAIN, LEAST_GAIN = 0.3, 2 -- of the limit, and slots
 local KNEE = 5 -- the ramp adds a slot each round trip up to here, and from there this part of itself
 local SHORTEST_TRIP = 0.02 -- seconds, well above what clocks that agree differ by
 local STILL, LEAP = 0.03, 0.3 -- of the edge; a smaller move is none, and a larger one the service's own
@@ -62,7 +63,7 @@ function Sharing:give(limit, excused)
   if not tick or excused or self.began or not self:takes_part(limit) then
     return limit
   end
-  self.began, self.most = tick, math.floor(limit) + MOST_GAIN
+  self.began, self.most = tick, math.floor(limit + math.max(LEAST_GAIN, limit * GAIN))
   return math.max(math.floor(limit * KEPT), 1)
 end
 
