@@ -62,13 +62,21 @@ static bool would_break_luajit(size_t previous, size_t size) {
          size % NODE == 0 && LUA_VERSION_NUM == 501;
 }
 
+/* If a stack cannot grow for a new frame, a LuaJIT from before February 2024 writes its message
+ * past the stack's end. */
+static bool may_be_luajit_stack(const void *block, size_t size) {
+  enum { SLOT = 8, SMALLEST = 47 * SLOT };
+  return block && size >= SMALLEST && size % SLOT == 0 && LUA_VERSION_NUM == 501;
+}
+
 static void *allocate(void *data, void *block, size_t old_size, size_t size) {
   guest *self = data;
   if (size == 0) {
     free(block);
     return NULL;
   }
-  bool may_fail = (!block || size > old_size) && !would_break_luajit(self->last_size, size);
+  bool may_fail = (!block || size > old_size) && !would_break_luajit(self->last_size, size) &&
+                  !may_be_luajit_stack(block, old_size);
   self->last_size = size;
   if (self->refusals && may_fail && self->granted-- <= 0) {
     self->refusals--;
