@@ -40,6 +40,17 @@ describe("json.encode", function()
     assert.equal('"' .. ("\\u0001é"):rep(9000) .. '"', json.encode(("\1é"):rep(9000)))
   end)
 
+  it("refuses a byte that is not UTF-8, wherever it is among escapes", function()
+    for before = 0, 17 do
+      for after = 0, 9 do
+        local left, right = ("a"):rep(before), ("b"):rep(after)
+        for _, text in ipairs({ "\255", "\n\255", "\255\n", "\195\n\169" }) do
+          refused(left .. text .. right, "not UTF-8")
+        end
+      end
+    end
+  end)
+
   it("tells lists from objects by their keys", function()
     assert.equal("[1,null,3]", json.encode({ [3] = 3, [1] = 1 }))
     assert.equal('{"0":true}', json.encode({ [0] = true }))
