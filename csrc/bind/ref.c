@@ -59,6 +59,14 @@ bool fo_ref_holds(lua_State *L, fo_ref ref, int index) {
   return same;
 }
 
+void fo_push_weak_values(lua_State *L) {
+  lua_newtable(L);
+  lua_createtable(L, 0, 1);
+  lua_pushliteral(L, "v");
+  lua_setfield(L, -2, "__mode");
+  lua_setmetatable(L, -2);
+}
+
 void fo_pack(lua_State *L, int index, int count) {
   luaL_checkstack(L, 2, NULL);
   lua_createtable(L, count, 0);

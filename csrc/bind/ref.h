@@ -72,6 +72,9 @@ fo_ref fo_ref_copy(lua_State *L, fo_engine *engine, fo_ref ref);
 
 bool fo_ref_holds(lua_State *L, fo_ref ref, int index);
 
+/* Pushes a new table that anchors none of its values. */
+void fo_push_weak_values(lua_State *L);
+
 /* A list of arguments or results. One or two, the usual cases, need no table. */
 typedef struct fo_values {
   int count;

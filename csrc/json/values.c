@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "bind/bind.h"
+#include "bind/ref.h"
 
 static const fo_class big_class, raw_class;
 
@@ -205,11 +206,7 @@ void fo_json_values_open(lua_State *L, fo_engine *engine) {
   if (opened)
     return;
   lua_pushlightuserdata(L, &big_numbers_key);
-  lua_newtable(L);
-  lua_createtable(L, 0, 1);
-  lua_pushliteral(L, "v");
-  lua_setfield(L, -2, "__mode");
-  lua_setmetatable(L, -2);
+  fo_push_weak_values(L);
   lua_rawset(L, LUA_REGISTRYINDEX);
   lua_pushlightuserdata(L, &array_metatable_key);
   lua_newtable(L);

@@ -314,11 +314,7 @@ static fo_signals *new_signals(lua_State *L, fo_engine *engine) {
   fo_signals *signals = fo_engine_new_state(L, engine, sizeof *signals);
   fo_list_init(&signals->due_watches);
   fo_list_init(&signals->alarms);
-  lua_newtable(L);
-  lua_createtable(L, 0, 1);
-  lua_pushliteral(L, "v");
-  lua_setfield(L, -2, "__mode");
-  lua_setmetatable(L, -2);
+  fo_push_weak_values(L);
   signals->by_address = fo_ref_take(L, engine, -1);
   lua_pop(L, 1);
   return signals;

@@ -166,11 +166,7 @@ void fo_done_hook_open(lua_State *L, fo_engine *engine) {
   push_by_address(L);
   if (lua_isnil(L, -1)) {
     lua_pushlightuserdata(L, (void *)&by_address);
-    lua_newtable(L);
-    lua_createtable(L, 0, 1);
-    lua_pushliteral(L, "v");
-    lua_setfield(L, -2, "__mode");
-    lua_setmetatable(L, -2);
+    fo_push_weak_values(L);
     lua_rawset(L, LUA_REGISTRYINDEX);
   }
   lua_pop(L, 1);
