@@ -31,6 +31,18 @@ describe("a client's", function()
       kit.contains(request.head, "X-New: 2")
     end)
 
+    it("sends a body as it was at the call, though other tasks change its table", function()
+      local api, fields = http.client({ on_request = function() end }), {}
+      local part = { name = "id" }
+      for kind, value in pairs({ json = fields, form = fields, multipart = { part } }) do
+        assert(fanout.all({ "first", "second" }, function(id, index)
+          fields.id, part.value = id, id
+          return index == 2 or assert(api:post(site:url(), { [kind] = value }))
+        end))
+        kit.contains(site:last().body, "first")
+      end
+    end)
+
     on_virtual_time("may change the call's timeout", function()
       testing.http({ ["*"] = { delay = 9 } })
       local api = http.client({
@@ -110,6 +122,21 @@ describe("a client's", function()
         os.time,
       })
       assert.same({ "aborted", "invalid", "cancelled" }, heard)
+    end)
+
+    on_virtual_time("has seen each of many calls that were stopped at once", function()
+      local controller, heard = fanout.controller(), 0
+      controller:abort()
+      local api = http.client({
+        on_request = kit.after(100),
+        on_done = function()
+          heard = heard + 1
+        end,
+      })
+      assert(fanout.all(kit.range(600), function()
+        kit.fails("aborted", api:get("http://a.test/", { signal = controller.signal }))
+      end, { limit = 600 }))
+      assert.equal(600, heard)
     end)
 
     it("is not run for a timeout or a signal of the wrong type", function()

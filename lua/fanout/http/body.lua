@@ -32,6 +32,8 @@ body.KINDS = { "body", "json", "form", "file", "multipart" }
 body.OPTIONS =
   { body = true, json = true, form = true, file = true, multipart = true, length = true }
 
+local FROM_TABLES, MADE = { "json", "form", "multipart" }, {}
+
 local PART_FIELDS = { "name", "value", "file", "filename", "type" }
 
 local LENGTH = check.rule("a whole number of 0 or more", function(value)
@@ -141,7 +143,26 @@ function body.of(name, opts)
       engine.misuse(name .. ": length goes only with body")
     end
   end
-  return makers[found](name, opts[found], length)
+  local value = opts[found]
+  if getmetatable(value) == MADE then
+    return value.body, value.content_type, value.err
+  end
+  return makers[found](name, value, length)
+end
+
+--- Makes the body now, for a call that waits before it sends: other tasks may change its tables
+--- meanwhile. What this would raise is left for `body.of`.
+---@param name string
+---@param copy table of the options, in which the result takes the table's place
+function body.make_now(name, copy)
+  for _, kind in ipairs(FROM_TABLES) do
+    if type(copy[kind]) == "table" then
+      local ok, made, content_type, err = pcall(makers[kind], name, copy[kind])
+      if ok then
+        copy[kind] = setmetatable({ body = made, content_type = content_type, err = err }, MADE)
+      end
+    end
+  end
 end
 
 return body

@@ -1,4 +1,5 @@
 --- A client's `on_request` and `on_done`, around one of its calls.
+local bodies = require("fanout.http.body")
 local encode = require("fanout.http.encode")
 local engine = require("fanout.internal.engine")
 local fanout = require("fanout")
@@ -79,6 +80,9 @@ local function send(set, hooked, req, spellings, hook)
   end
   local timeout = req.timeout
   if set.on_request then
+    if not hooked.is_download then -- which may send its request several times
+      bodies.make_now(hooked.name, hooked.opts)
+    end
     local err
     timeout, err = fanout.excuse(run_on_request, set.on_request, req, hooked)
     if err ~= nil then

@@ -52,8 +52,13 @@ return function(hook, req, hooked)
   -- it, as far as its first wait. A cancelled task has no time left; a thread whose task died with
   -- its nginx caller has no deadline, and no context to run the hook in.
   if not hooked.announced and ok then
-    fanout.timeout(0, run)
-  elseif not hooked.announced and fanout.deadline() == 0 then
+    -- Entries start in order, so the second ends the race at the hook's first wait.
+    local began_well, raised = pcall(fanout.race, { run, function() end })
+    if not began_well then
+      ok, finished = false, raised
+    end
+  end
+  if not hooked.announced and fanout.deadline() == 0 then
     pcall(run)
   end
 
