@@ -42,6 +42,28 @@ describe("resume", function()
     end
   end)
 
+  virtually("goes on after a call that could not read the part", function()
+    interrupt()
+    local create = fs.create
+    function fs.create(path, opts)
+      local file, err = create(path, opts)
+      if not (file and opts.keep == ".part") then
+        return file, err
+      end
+      local function fail()
+        return nil, fanout.error("io", "the disk failed", { code = "EIO" })
+      end
+      local function close()
+        return file:close()
+      end
+      return { read = fail, sha256 = fail, close = close }
+    end
+    local _, res, err = pcall(download, { file = FILE, cut = 1000, dies = 1 })
+    fs.create = create
+    kit.fails("connect", res, err)
+    assert.same({ "2500000-" }, finish(FILE))
+  end)
+
   virtually("goes on after a cancellation", function()
     kit.fails("timeout", fanout.timeout(0.07, download, { file = FILE, stall = 500000 }))
     assert.same({ "500000-" }, finish(FILE))

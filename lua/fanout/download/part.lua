@@ -106,7 +106,11 @@ function Part.open(path, hashes)
     notes_file:close()
     return leave_alone(file)
   elseif not (was_empty or is_described(file, pieces, samples)) then
-    notes_file:remove()
+    -- A file that cannot be read just now may be the one that the notes describe.
+    if text == "" or file:read(0, 1) then
+      notes_file:remove()
+    end
+    notes_file:close()
     return file:close()
   end
   local self = setmetatable({
