@@ -291,6 +291,7 @@ static int finish(lua_State *L) {
   fo_executor *executor = executor_of_driver(L);
   fo_nginx *nginx = executor->nginx;
   fo_root *root = executor->root;
+  nginx->engine->clock.virtual_steps++; /* a call may end without a step of any task */
   int count = fo_root_ended(root) ? 0 : fo_root_collect(L, root);
   assert(fo_root_ended(root) && fo_list_empty(&executor->threads));
   if (executor->caller == FO_CALLER_NONE || executor->caller == FO_CALLER_DISCONNECTED)
