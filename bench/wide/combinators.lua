@@ -229,6 +229,7 @@ end)
 cases.count("pool:pause, resize{} and queued", 10000, function(count)
   local pool = fanout.pool(1)
   local gate, tasks = queue_up(pool, count)
+  fanout.sleep(0.02) -- past a tick of the coarse clock that `queued` reads
   times(count, function(index)
     pool:pause(0.001)
     pool:resize({ limit = index + 1, rate = 1e7 })
