@@ -7,8 +7,7 @@
 #include "http/text.h"
 #include "sched/sched.h"
 
-enum { PACED_BUFFER = 128 << 10, LARGEST_UNPACED_BUFFER = 64 << 10 };
-enum { LONGEST_CONNECT_MILLISECONDS = 1 << 30 };
+enum { PACED_BUFFER = 128 << 10, LONGEST_CONNECT_MILLISECONDS = 1 << 30 };
 
 static bool set_connect_to(fo_easy *easy, const char *address) {
   char *entry = NULL;
@@ -44,7 +43,6 @@ fo_easy *fo_easy_new(const fo_endpoint *endpoint, CURLSH *share) {
   if (!easy)
     return NULL;
   easy->plain_get = true;
-  easy->buffer_size = CURL_MAX_WRITE_SIZE;
   if ((easy->handle = curl_easy_init()) && set_up(easy, endpoint, share))
     return easy;
   fo_easy_free(easy);
@@ -241,20 +239,11 @@ static bool set_proxy_headers(fo_easy *easy, const fo_request *request) {
          set_list(easy, CURLOPT_PROXYHEADER, &easy->proxy_headers, &request->proxy_headers);
 }
 
-/* Each bufferful costs two system calls, but libcurl 7.88 allocates a buffer for every request in
- * flight. So it is sized for a body like the connection's last. */
-static void size_buffer(fo_easy *easy, const fo_request *request) {
-  size_t size = request->paced ? PACED_BUFFER : CURL_MAX_WRITE_SIZE;
-  while (size < LARGEST_UNPACED_BUFFER && size < easy->received)
-    size *= 2;
-  if (size != easy->buffer_size)
-    curl_easy_setopt(easy->handle, CURLOPT_BUFFERSIZE, (long)size);
-  easy->buffer_size = size;
-  easy->received = 0;
-}
-
 bool fo_easy_load(fo_easy *easy, const fo_endpoint *endpoint, const fo_request *request) {
-  size_buffer(easy, request);
+  if (easy->paced != request->paced)
+    curl_easy_setopt(easy->handle, CURLOPT_BUFFERSIZE,
+                     (long)(request->paced ? PACED_BUFFER : CURL_MAX_WRITE_SIZE));
+  easy->paced = request->paced;
   easy->spoiled = request->cookies && fo_request_names(request, "host");
   return set_url(easy, endpoint, request) && set_method(easy, request) &&
          set_headers(easy, request) && (!*endpoint->proxy || set_proxy_headers(easy, request)) &&

@@ -16,11 +16,10 @@ typedef struct fo_easy {
   fo_bytes readers;                /* one for each source of the body */
   fo_bytes cookies;                /* those that the jar has lent */
   curl_mime *form;
-  size_t buffer_size;
-  size_t received; /* of its latest response's body */
   fo_choice choice;
   bool spoiled;   /* it would carry a pause, or the host for its cookies, into its next request */
   bool plain_get; /* no other method, and no body, has been set */
+  bool paced;     /* it has the larger buffer */
   bool upload_paused; /* a source had nothing to give */
   char error[CURL_ERROR_SIZE];
 } fo_easy;

@@ -217,7 +217,6 @@ static size_t on_data(char *bytes, size_t unit, size_t size, void *easy) {
     self->attempt.easy->spoiled = true;
     return CURL_WRITEFUNC_PAUSE;
   }
-  self->attempt.easy->received += size;
   return obey(self, owner->receiver->data(owner, bytes, size), size);
 }
 
