@@ -124,9 +124,10 @@ char *fo_json_write_float(char *to, double number) {
   if (number >= 0x1p63 || number <= -0x1p63)
     return std::to_chars(to, to + FO_JSON_NUMBER_SIZE, number, std::chars_format::scientific).ptr;
   /* Most fractions are prices and the like. If hundredths give the number back, and have at most 15
-   * digits, they are its shortest text. */
+   * digits, they are its shortest text. A header or a query may be NaN, which `min` passes over in
+   * this order. */
   double size = std::fabs(number);
-  auto hundredths = static_cast<int64_t>(std::min(size, 1e12) * 100 + 0.25);
+  auto hundredths = static_cast<int64_t>(std::min(1e12, size) * 100 + 0.25);
   if (hundredths % 100 != 0 && static_cast<double>(hundredths) / 100 == size) {
     *to = '-';
     to = fo_json_write_integer(to + (number < 0), hundredths / 100);

@@ -163,6 +163,11 @@ describe("an HTTP request", function()
       assert.equal("id=1234567890123456", site:last().query)
     end)
 
+    it("names a number that has no digits", function()
+      assert(http.get(site:url(), { query = { a = math.abs(0 / 0), b = -math.huge } }))
+      assert.equal("a=nan&b=-inf", site:last().query)
+    end)
+
     it("changes nothing when empty", function()
       assert(http.get(site:url() .. "/page", { query = {} }))
       assert.matches("/page$", site:last().target)
