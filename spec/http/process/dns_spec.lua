@@ -145,12 +145,19 @@ describe("looking up a host name #standalone", function()
   it("that was abandoned 3,000 times neither piles up threads nor starves another name", function()
     run(
       [[
-      local most = 0
+      -- The kernel also counts threads that are on their way out. Those go while this holds the
+      -- loop, and those that are still looking a name up do not.
+      local function check_threads()
+        local count, give_up = nil, os.time() + 10
+        repeat
+          count = tonumber(process.read("/proc/self/status"):match("Threads:%s*(%d+)"))
+        until count <= 300 or os.time() > give_up
+        assert.is_true(count <= 300, count .. " threads")
+      end
       assert(fanout.each(kit.range(3000), function(index)
         kit.fails("timeout", http.get((url:gsub("0.found", 50000 + index .. ".found")), { timeout = 0.01 }))
-        most = math.max(most, tonumber(process.read("/proc/self/status"):match("Threads:%s*(%d+)")))
+        check_threads()
       end, { limit = 64 }))
-      assert.is_true(most <= 300, most .. " threads")
       assert(http.get(url, { connect_timeout = 20 }))
     ]],
       "0.found.test"
